@@ -1,0 +1,66 @@
+"""One thread pool for every kernel, safe to use from several threads and after a fork."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import joblib
+
+_LIMIT_VARIABLES = ("BOOLEAN_VQML_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
+_busy = threading.Lock()
+
+
+def num_threads() -> int:
+    """Return how many threads a call may use; joblib and Dask workers set these variables."""
+    for variable in _LIMIT_VARIABLES:
+        if os.environ.get(variable, "").isdecimal():
+            return min(max(1, int(os.environ[variable])), _num_cores())
+    return _num_cores()
+
+
+def map_tasks(task: Callable[[int], object], count: int) -> None:
+    """Run ``task(0)`` to ``task(count - 1)``, on all cores if no other call is using them."""
+    helpers = min(count, num_threads()) - 1 if count > 1 else 0
+    remaining = iter(range(count))
+
+    def work() -> None:
+        try:
+            for index in remaining:
+                task(index)
+        finally:
+            for _ in remaining:  # after an error or Ctrl-C the other threads must stop too
+                pass
+
+    if not helpers or not _busy.acquire(blocking=False):
+        work()
+        return
+    try:
+        futures = [_pool().submit(work) for _ in range(helpers)]
+        work()
+        for future in futures:
+            if not future.cancel():
+                future.result()
+    finally:
+        _busy.release()
+
+
+@cache
+def _num_cores() -> int:
+    return int(joblib.cpu_count())
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_num_cores(), thread_name_prefix="boolean-vqml")
+
+
+def _forget_parent_threads() -> None:
+    global _busy
+    _busy = threading.Lock()
+    _pool.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent_threads)

@@ -1,0 +1,1 @@
+"""Bits, Fourier spectra and covering designs."""

@@ -1,0 +1,1 @@
+"""Ways to find weights: training, convex fits, synthesis and junta search."""

@@ -1,0 +1,1 @@
+"""Quantum neural networks, their evaluators and kernels."""

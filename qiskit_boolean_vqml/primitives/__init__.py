@@ -1,0 +1,1 @@
+"""Estimator V2 implementations and Runtime helpers."""

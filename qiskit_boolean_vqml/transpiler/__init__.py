@@ -1,0 +1,1 @@
+"""Where circuits go on a device: low-error lines and packing slots."""

@@ -1,0 +1,19 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def public_table():
+    """Return a reader for the public data sets, which are not part of the repository."""
+
+    def read(name):
+        found = list(DATA.glob(f"*/{name}.csv"))
+        if not found:
+            pytest.skip(f"the public data set {name} is not beside the checkout")
+        return pd.read_csv(found[0])
+
+    return read
