@@ -1,0 +1,98 @@
+"""More bits than the qubits hold at once, uploaded in turns."""
+
+import math
+
+import numpy as np
+from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
+
+from ..arrays import Floats, Seed
+from ..checks import as_choice, as_count
+from .ansatz import default_ansatz
+from .embeddings import BITS_PER_QUBIT, append_phase_upload, append_qrac_upload
+
+
+class RepeatedEmbedding(QuantumCircuit):
+    """Blocks ``V_1, V_2, ...``, each followed by an upload of as many bits as the qubits hold.
+
+    ``V_1`` rotates each qubit, and the later blocks are :func:`default_ansatz` circuits. With
+    generic blocks every Fourier term appears, but the features of m qubits have rank at most
+    ``4^m``, so not every function is a model: ask ``expressivity``.
+
+    Args:
+        num_bits: The number of bits.
+        num_qubits: The width, at most what the plain embedding needs.
+        embedding: ``"phase"`` uploads one bit per qubit at a time, and ``"qrac"`` three.
+        blocks: ``"generic"`` fixes the blocks at angles drawn from ``seed``. ``"hadamard"`` is the
+            form of Herman et al., whose first upload is the plain embedding (for phase, ``V_1`` is
+            H on every qubit, and the terms that avoid the first upload vanish). ``"trainable"``
+            leaves every angle of the blocks free, which makes a data re-uploading model.
+        reps: The number of CX lines in each later block.
+        seed: Fixes the angles. The same seed gives the same circuit.
+        parameter_prefix: The name of the bit parameters.
+        weight_prefix: The name of the weights of trainable blocks.
+
+    Example:
+        >>> embedding = RepeatedEmbedding(4, 2, blocks="trainable", reps=1)
+        >>> len(embedding.input_params), len(embedding.weight_params)
+        (4, 12)
+    """
+
+    def __init__(
+        self,
+        num_bits: int,
+        num_qubits: int,
+        *,
+        embedding: str = "phase",
+        blocks: str = "generic",
+        reps: int = 2,
+        seed: Seed = 0,
+        parameter_prefix: str = "x",
+        weight_prefix: str = "\N{GREEK SMALL LETTER ALPHA}",
+    ) -> None:
+        num_bits, num_qubits = as_count(num_bits, "num_bits"), as_count(num_qubits, "num_qubits")
+        per_qubit = BITS_PER_QUBIT[as_choice(embedding, "embedding", BITS_PER_QUBIT)]
+        as_choice(blocks, "blocks", ("generic", "hadamard", "trainable"))
+        if num_qubits > (most := -(-num_bits // per_qubit)):
+            raise ValueError(
+                f"num_qubits must be at most {most} for {num_bits} bits in the {embedding} "
+                f"embedding, got {num_qubits}: the other qubits would hold no bit."
+            )
+        super().__init__(num_qubits, name="RepeatedEmbedding")
+        self._bits = ParameterVector(parameter_prefix, num_bits).params
+
+        capacity = per_qubit * num_qubits
+        uploads = [self._bits[start : start + capacity] for start in range(0, num_bits, capacity)]
+        templates = [default_ansatz(num_qubits, 0)]
+        templates += [default_ansatz(num_qubits, reps)] * (len(uploads) - 1)
+        count = sum(template.num_parameters for template in templates)
+        angles = iter(
+            ParameterVector(weight_prefix, count)
+            if blocks == "trainable"
+            else _generic_angles(count, seed)
+        )
+        upload = append_phase_upload if embedding == "phase" else append_qrac_upload
+        for turn, (template, bits) in enumerate(zip(templates, uploads, strict=True)):
+            block = template.assign_parameters([next(angles) for _ in template.parameters])
+            if turn or blocks != "hadamard":
+                self.compose(block, inplace=True)
+            elif embedding == "phase":
+                self.h(self.qubits)
+            upload(self, bits)
+
+    @property
+    def input_params(self) -> list[Parameter]:
+        """The bit parameters that are still unbound, in the order of the bits."""
+        unbound = set(self.parameters)
+        return [bit for bit in self._bits if bit in unbound]
+
+    @property
+    def weight_params(self) -> list[Parameter]:
+        """The other parameters, in Qiskit's order."""
+        bits = set(self._bits)
+        return [parameter for parameter in self.parameters if parameter not in bits]
+
+
+def _generic_angles(count: int, seed: Seed) -> Floats:
+    """Draw angles far from the multiples of pi/2, near which some terms would be faint."""
+    rng = np.random.default_rng(seed)
+    return (rng.integers(4, size=count) + rng.uniform(1 / 3, 2 / 3, count)) * (math.pi / 2)
