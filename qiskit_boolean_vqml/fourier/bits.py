@@ -9,9 +9,7 @@ from ..arrays import Bits, Indices
 def cube(num_bits: int, start: int = 0, stop: int | None = None) -> Bits:
     """Return rows ``start`` to ``stop`` of the truth table; bit j of row i is ``(i >> j) & 1``."""
     numbers = np.arange(start, 2**num_bits if stop is None else stop, dtype="<u8")
-    return np.unpackbits(
-        numbers[:, None].view(np.uint8), axis=1, count=num_bits, bitorder="little"
-    )
+    return np.unpackbits(numbers[:, None].view(np.uint8), axis=1, count=num_bits, bitorder="little")
 
 
 def pack_rows(rows: Bits) -> NDArray[np.uint64]:
