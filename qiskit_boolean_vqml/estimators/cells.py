@@ -1,0 +1,72 @@
+"""What a table's cells mean: a number, a piece of text, or nothing."""
+
+import unicodedata
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import Floats, Indices
+
+_LARGEST_EXACT_INTEGER = 2**53
+_WORDS = {"true": 1.0, "false": 0.0, "nan": np.nan, "": np.nan}
+
+
+class Values(NamedTuple):
+    """Cells as numbers (NaN where there is none), and the places and spellings of the texts."""
+
+    numbers: Floats
+    text_places: Indices
+    texts: list[str]
+
+
+def fold(text: str, case_sensitive: bool) -> str:
+    """Return the form that all spellings of one category share."""
+    return unicodedata.normalize("NFC", text if case_sensitive else text.casefold())
+
+
+def distinct_values(column: Any, name: str) -> tuple[Indices, Values]:
+    """Return each cell's place among the column's distinct values, and those values.
+
+    The last value, which place -1 reaches, stands for a missing cell.
+    """
+    try:
+        places, distinct = pd.factorize(column)
+    except TypeError as error:
+        raise TypeError(
+            f"Column {name!r} holds an {error}. Each cell of the argument must be a string, "
+            "a number, a boolean or missing."
+        ) from None
+    distinct = np.asarray(distinct)
+    if distinct.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, in column {name!r}. Split it into reals.")
+    if distinct.dtype.kind in "biuf":
+        numbers = distinct.astype(np.float64)
+        if distinct.dtype.kind == "f" or (np.abs(numbers) < _LARGEST_EXACT_INTEGER).all():
+            return places, Values(np.append(numbers, np.nan), np.empty(0, np.int64), [])
+    return places, _parse([*distinct, ""])
+
+
+def _parse(cells: list[Any]) -> Values:
+    spellings = [
+        " ".join((cell.decode() if isinstance(cell, bytes) else str(cell)).split())
+        for cell in cells
+    ]
+    numbers = pd.to_numeric(np.array(spellings, dtype=object), errors="coerce").astype(np.float64)
+    # Long serial numbers would collide as floats.
+    for place in np.flatnonzero(np.abs(numbers) >= _LARGEST_EXACT_INTEGER):
+        if spellings[place].lstrip("+-").isdecimal():
+            numbers[place] = np.nan
+    text_places = []
+    for place in np.flatnonzero(np.isnan(numbers)).tolist():
+        number = _WORDS.get(spellings[place].lower())
+        if number is None:
+            text_places.append(place)
+        else:
+            numbers[place] = number
+    return Values(numbers, np.array(text_places, np.int64), [spellings[i] for i in text_places])
+
+
+def format_number(number: float) -> str:
+    """Write a number exactly, and a whole one without a decimal point."""
+    return repr(float(number) + 0.0).removesuffix(".0")
