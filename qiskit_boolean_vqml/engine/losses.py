@@ -1,0 +1,91 @@
+"""The losses. Each is linear in the targets up to a constant, so equal rows merge exactly."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Indices
+from .jit import kernel, routine
+
+LOSSES = ("squared_error", "logistic", "softmax")
+_SQUARED_ERROR, _LOGISTIC, _SOFTMAX = range(3)
+
+
+class Targets(NamedTuple):
+    """What a loss compares the outputs with.
+
+    Attributes:
+        loss: The place of the loss in ``LOSSES``.
+        values: Shaped (outputs, rows); probabilities for the logistic and softmax losses.
+        shares: Each row's share of the mean; they sum to 1.
+        offset: The part of the loss that no weights can change.
+    """
+
+    loss: int
+    values: Floats
+    shares: Floats
+    offset: float = 0.0
+
+    def merged(self, places: Indices, num_rows: int) -> "Targets":
+        """Return targets with the same loss, after row i has become row ``places[i]``."""
+        shares = np.bincount(places, self.shares, num_rows)
+        total = shares[places]
+        within = np.divide(self.shares, total, out=np.zeros(len(places)), where=total > 0)
+        means = np.array([np.bincount(places, within * one, num_rows) for one in self.values])
+        offset = self.offset
+        if self.loss == _SQUARED_ERROR:
+            offset += float(np.mean((self.values - means[:, places]) ** 2 @ self.shares))
+        return Targets(self.loss, means, shares, offset)
+
+    def loss_and_cotangent(self, outputs: Floats) -> tuple[float, Floats]:
+        """Return the mean loss of (rows, outputs) values, and its derivative by each."""
+        cotangent = np.array(outputs.T, order="C")
+        return self.offset + _total_loss(self, cotangent), cotangent.T
+
+
+@routine
+def replace_by_cotangent(targets: Targets, outputs: Floats, first: int, count: int) -> float:
+    """Return the loss of ``count`` rows from ``first``, and overwrite their outputs with its slope.
+
+    ``outputs`` is shaped (outputs, at least ``count``) and starts at row ``first``.
+    """
+    total = 0.0
+    num_outputs = len(outputs)
+    values, shares = targets.values, targets.shares
+    if targets.loss == _SOFTMAX:
+        for row in range(count):
+            largest = outputs[0, row]
+            for output in range(num_outputs):
+                largest = max(largest, outputs[output, row])
+            partition = 0.0
+            for output in range(num_outputs):
+                partition += math.exp(outputs[output, row] - largest)
+            log_partition = math.log(partition)
+            for output in range(num_outputs):
+                log_probability = outputs[output, row] - largest - log_partition
+                target, share = values[output, first + row], shares[first + row]
+                total -= share * target * log_probability
+                outputs[output, row] = share * (math.exp(log_probability) - target)
+        return total
+    scale = 1.0 / num_outputs
+    for output in range(num_outputs):
+        current, wanted, share = outputs[output], values[output, first:], shares[first:]
+        if targets.loss == _SQUARED_ERROR:
+            for row in range(count):
+                residual = current[row] - wanted[row]
+                total += share[row] * residual * residual
+                current[row] = 2.0 * scale * share[row] * residual
+        else:
+            for row in range(count):
+                logit = current[row]
+                odds = math.exp(-abs(logit))
+                total += share[row] * (max(logit, 0.0) - wanted[row] * logit + math.log1p(odds))
+                probability = (1.0 if logit > 0 else odds) / (1.0 + odds)
+                current[row] = scale * share[row] * (probability - wanted[row])
+    return total * scale
+
+
+@kernel
+def _total_loss(targets: Targets, outputs: Floats) -> float:
+    return replace_by_cotangent(targets, outputs, 0, outputs.shape[1])

@@ -1,0 +1,67 @@
+"""The interface behind which the engine and any Estimator V2 stand."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from ..arrays import Bits, Floats
+from ..engine.losses import Targets
+
+Pullback: TypeAlias = Callable[[Floats], Floats]
+LossAndGradient: TypeAlias = Callable[[Floats], tuple[float, Floats]]
+
+
+class BoundRows(ABC):
+    """A QNN with its input rows prepared, to be evaluated at many weights.
+
+    Weights are not checked here: pass a flat ``float64`` array of the right length.
+    """
+
+    @abstractmethod
+    def values(self, weights: Floats) -> Floats:
+        """Return the outputs, shaped (rows, outputs)."""
+
+    @abstractmethod
+    def jacobian(self, weights: Floats) -> Floats:
+        """Return their derivatives, shaped (rows, outputs, weights)."""
+
+    @abstractmethod
+    def linearize(self, weights: Floats) -> tuple[Floats, Pullback]:
+        """Return the outputs, and a function from a loss's derivatives by them to its gradient."""
+
+    @abstractmethod
+    def values_and_errors(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return the outputs and their standard errors."""
+
+    def loss_function(self, targets: Targets) -> LossAndGradient:
+        """Return a function from weights to the loss against ``targets`` and its gradient."""
+
+        def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
+            values, pullback = self.linearize(weights)
+            loss, cotangent = targets.loss_and_cotangent(values)
+            return loss, pullback(cotangent)
+
+        return loss_and_gradient
+
+
+class Evaluator(ABC):
+    """Computes the outputs of a sum of members."""
+
+    @property
+    @abstractmethod
+    def is_noisy(self) -> bool:
+        """Whether repeating a call can give another result."""
+
+    @abstractmethod
+    def bind(self, rows: Bits) -> BoundRows:
+        """Prepare checked input rows; there may be none."""
+
+    def values(self, rows: Bits, weights: Floats) -> Floats:
+        """Return the outputs for rows that are evaluated only once."""
+        return self.bind(rows).values(weights)
+
+    def seed_run(self, seed: int | None) -> int:
+        """Return the seed that a run should use, drawing one for None, and reseed any noise."""
+        return int(np.random.default_rng().integers(2**32)) if seed is None else seed

@@ -1,0 +1,79 @@
+"""A QNN's mean loss on fixed data, as a function of the weights."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..arrays import Bits, Floats
+from ..checks import as_choice, as_reals, as_sample_weight, as_weights
+from ..engine.losses import LOSSES, Targets
+from ..fourier.bits import distinct_rows
+from .evaluator import Evaluator
+
+
+class Objective:
+    """A callable from weights to (mean loss, gradient). Equal rows are evaluated once."""
+
+    def __init__(self, evaluator: Evaluator, num_weights: int, rows: Bits, targets: Targets):
+        distinct, places = distinct_rows(rows)
+        self._num_weights = num_weights
+        self._targets = targets.merged(places, len(distinct))
+        self._rows = evaluator.bind(distinct)
+        self._loss_and_gradient = self._rows.loss_function(self._targets)
+
+    def __call__(self, weights: ArrayLike) -> tuple[float, Floats]:
+        return self._loss_and_gradient(as_weights(weights, self._num_weights))
+
+    def value(self, weights: ArrayLike) -> float:
+        """Return the loss alone, which on an estimator needs no shifted circuits."""
+        values = self._rows.values(as_weights(weights, self._num_weights))
+        return self._targets.loss_and_cotangent(values)[0]
+
+
+def as_targets(
+    y: ArrayLike, loss: str, num_rows: int, num_outputs: int, sample_weight: ArrayLike | None = None
+) -> Targets:
+    """Check ``y`` against a loss and a model's shape."""
+    as_choice(loss, "loss", LOSSES)
+    if not num_rows:
+        raise ValueError("X has no rows, so there is no mean loss. Pass at least one row.")
+    values = as_reals(y, "y")
+    if values.ndim == 1:
+        values = values[:, None]
+    if loss == "softmax":
+        values = _class_probabilities(values, num_outputs)
+    if values.shape != (num_rows, num_outputs):
+        raise ValueError(
+            f"y must have shape ({num_rows}, {num_outputs}), a row for each row of X and a column "
+            f"for each output of the model, got {np.shape(y)}."
+        )
+    if loss == "logistic":
+        values = _probabilities_of_one(values)
+    weights = as_sample_weight(sample_weight, num_rows)
+    return Targets(LOSSES.index(loss), np.array(values.T, order="C"), weights / weights.sum())
+
+
+def _probabilities_of_one(values: Floats) -> Floats:
+    if (np.abs(values) == 1).all():
+        return (values + 1) / 2
+    if values.min() < 0 or values.max() > 1:
+        raise ValueError(
+            "y must be 0/1, -1/+1 or probabilities for the logistic loss, got values from "
+            f"{values.min():g} to {values.max():g}. Use loss='softmax' for more classes."
+        )
+    return values
+
+
+def _class_probabilities(values: Floats, num_classes: int) -> Floats:
+    if num_classes < 2:
+        raise ValueError(
+            "loss='softmax' needs one output per class, but the model has 1. Use loss='logistic', "
+            "or observables=TrainableObservable.diagonal(num_qubits, num_classes)."
+        )
+    if values.shape[1:] == (1,):
+        values = (values == np.arange(num_classes)).astype(np.float64)
+    if values.ndim == 2 and ((values < 0).any() or not np.allclose(values.sum(axis=1), 1)):
+        raise ValueError(
+            f"y must hold class indices from 0 to {num_classes - 1}, or rows of probabilities "
+            "that sum to 1, for the softmax loss. Map labels to indices with numpy.unique."
+        )
+    return values
