@@ -1,0 +1,71 @@
+"""Context managers that open a Runtime mode and yield a ``PackingEstimator`` in it."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from qiskit.providers import BackendV2
+from qiskit_ibm_runtime import Batch, Session
+
+from .packing_estimator import PackingEstimator
+
+
+def runtime_batch(
+    backend: BackendV2 | Session, *, max_time: int | str | None = None, **settings: Any
+) -> AbstractContextManager[PackingEstimator]:
+    """Open a Runtime ``Batch``, yield a ``PackingEstimator`` in it, and close it on leaving.
+
+    A batch is charged for QPU time alone, so it suits most work. One that expires is replaced.
+
+    Args:
+        backend: The backend. An existing ``Batch`` or ``Session`` is used as it is and left open.
+        max_time: The longest that the batch may last, in seconds or as text such as "2h 30m".
+        **settings: Passed to ``PackingEstimator``.
+
+    Example:
+        >>> from qiskit import QuantumCircuit
+        >>> from qiskit_aer import AerSimulator
+        >>> with runtime_batch(AerSimulator(), precision=0.1) as device:
+        ...     float(device.run([(QuantumCircuit(1), "Z")]).result()[0].data.evs)
+        1.0
+    """
+    return _open(Batch, backend, max_time, settings)
+
+
+def runtime_session(
+    backend: BackendV2 | Session, *, max_time: int | str | None = None, **settings: Any
+) -> AbstractContextManager[PackingEstimator]:
+    """Like ``runtime_batch``, with a ``Session``.
+
+    A session keeps the device between the steps of a training run, and is charged for all of that
+    time, the classical work included.
+
+    Example:
+        >>> from qiskit_aer import AerSimulator
+        >>> with runtime_session(AerSimulator(), max_time="10m") as device:
+        ...     type(device.mode).__name__
+        'Session'
+    """
+    return _open(Session, backend, max_time, settings)
+
+
+@contextmanager
+def _open(
+    kind: type[Session],
+    backend: BackendV2 | Session,
+    max_time: int | str | None,
+    settings: dict[str, Any],
+) -> Iterator[PackingEstimator]:
+    with ExitStack() as stack:
+        mode = backend
+        if isinstance(backend, BackendV2):
+            # It is not entered: that would capture the caller's other primitives too.
+            mode = kind(backend, max_time=max_time)
+            stack.callback(mode.close)
+        elif max_time is not None:
+            raise ValueError("max_time cannot change an existing session or batch. Leave it out.")
+        estimator = PackingEstimator(mode, **settings)
+        stack.callback(estimator.close)
+        # Between calls too, or a second process could take the journal in mid-run.
+        stack.enter_context(estimator._dispatcher.journal.locked())
+        yield estimator

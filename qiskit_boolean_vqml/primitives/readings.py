@@ -1,0 +1,188 @@
+"""Split pubs into copies, each one circuit in one basis, and join their measurements again."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from qiskit.primitives import DataBin
+from qiskit.primitives.containers.estimator_pub import EstimatorPub
+from qiskit.quantum_info import SparseObservable
+
+from ..arrays import Floats, Indices
+
+# Covariances come from also reading products of Paulis, which costs no shots but some time.
+_MAX_PRODUCTS = 1024
+
+# A Pauli string as two masks: the qubits with an X part, and those with a Z part.
+Masks = tuple[int, int]
+Terms = dict[Masks, float]
+
+
+class Measurement(NamedTuple):
+    """What one copy gave for each of its Paulis. ``scales`` are readout corrections, or ones."""
+
+    evs: Floats
+    stds: Floats
+    scales: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Paulis that are read from the same shots.
+
+    Attributes:
+        paulis: The terms that were asked for, then any products that only covariances need.
+        num_terms: How many were asked for.
+        products: For two terms, where their product is in ``paulis``; -1 for the identity.
+        text: ``paulis`` written out, for the journal's keys.
+    """
+
+    paulis: tuple[Masks, ...]
+    num_terms: int
+    products: Indices | None
+    text: bytes
+
+
+class Copy(NamedTuple):
+    """One binding of a pub's circuit in one basis, which adds ``weights @ terms`` to ``outputs``."""
+
+    binding: int
+    basis: Basis
+    outputs: Indices
+    weights: Floats
+
+
+class Reading:
+    """A pub as copies. Observables share a copy if they share a binding and commute qubit-wise."""
+
+    def __init__(self, pub: EstimatorPub) -> None:
+        self.shape = pub.shape
+        values = pub.parameter_values
+        self.values = np.asarray(values.as_array(pub.circuit.parameters), dtype="<f8").reshape(
+            values.size, values.num_parameters
+        )
+        if not np.isfinite(self.values).all():
+            raise ValueError("Parameter values must be finite, got NaN or infinity.")
+        terms = [_terms(each) for each in pub.observables.sparse_observables_array().ravel()]
+        observable = _broadcast_indices(pub.observables.shape, pub.shape)
+        self._constants = np.array([each.pop((0, 0), 0.0) for each in terms])[observable]
+        support = 0
+        for x, z in set().union(*terms):
+            support |= x | z
+        self.qubits = tuple(q for q in range(pub.circuit.num_qubits) if support >> q & 1)
+
+        self.copies: list[Copy] = []
+        if not len(observable):
+            return
+        by_binding = np.argsort(_broadcast_indices(values.shape, pub.shape), kind="stable")
+        known: dict[bytes, list[tuple[Basis, Indices, Floats]]] = {}
+        for binding, outputs in enumerate(by_binding.reshape(values.size, -1)):
+            asked = observable[outputs]
+            if (key := asked.tobytes()) not in known:
+                known[key] = _split([terms[index] for index in asked])
+            self.copies += [
+                Copy(binding, basis, outputs[rows], weights) for basis, rows, weights in known[key]
+            ]
+
+    def join(self, measurements: list[Measurement], calibration_shots: int) -> DataBin:
+        """Combine one measurement for each copy into the pub's values and standard errors."""
+        evs, variances = self._constants.copy(), np.zeros(len(self._constants))
+        for copy, measured in zip(self.copies, measurements, strict=True):
+            evs[copy.outputs] += copy.weights @ measured.evs[: copy.basis.num_terms]
+            variances[copy.outputs] += _variances(copy, measured, calibration_shots)
+        stds = np.sqrt(variances)
+        return DataBin(evs=evs.reshape(self.shape), stds=stds.reshape(self.shape), shape=self.shape)
+
+
+def _broadcast_indices(own: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
+    return np.broadcast_to(np.arange(np.prod(own, dtype=int)).reshape(own), shape).ravel()
+
+
+def _terms(observable: SparseObservable) -> Terms:
+    terms: Terms = defaultdict(float)
+    for letters, qubits, coefficient in observable.as_paulis().to_sparse_list():
+        x = z = 0
+        for letter, qubit in zip(letters, qubits, strict=True):
+            x |= (letter != "Z") << qubit
+            z |= (letter != "X") << qubit
+        terms[x, z] += coefficient.real
+    return terms
+
+
+def _split(observables: list[Terms]) -> list[tuple[Basis, Indices, Floats]]:
+    """Return each basis, the observables that use it, and their weights on its terms."""
+    groups, places = _group(frozenset().union(*observables))
+    weights: list[dict[int, Floats]] = [{} for _ in groups]
+    for row, terms in enumerate(observables):
+        for pauli, coefficient in terms.items():
+            group, column = places[pauli]
+            if row not in weights[group]:
+                weights[group][row] = np.zeros(len(groups[group]))
+            weights[group][row][column] = coefficient
+    parts = []
+    for paulis, rows in zip(groups, weights, strict=True):
+        matrix = np.array(list(rows.values()))
+        has_sums = bool(np.count_nonzero(matrix, axis=1).max() > 1)
+        parts.append((_basis(paulis, has_sums), np.array(list(rows)), matrix))
+    return parts
+
+
+@lru_cache(256)
+def _group(
+    paulis: frozenset[Masks],
+) -> tuple[list[tuple[Masks, ...]], dict[Masks, tuple[int, int]]]:
+    """Put each Pauli, the longest first, into the first basis that can read it."""
+    bases: list[Masks] = []
+    groups: list[list[Masks]] = []
+    places = {}
+    for x, z in sorted(paulis, key=lambda pauli: (-(pauli[0] | pauli[1]).bit_count(), pauli)):
+        fits = (
+            index
+            for index, (bx, bz) in enumerate(bases)
+            if not (x | z) & (bx | bz) & (x ^ bx | z ^ bz)
+        )
+        index = next(fits, len(bases))
+        if index == len(bases):
+            bases.append((0, 0))
+            groups.append([])
+        bases[index] = bases[index][0] | x, bases[index][1] | z
+        places[x, z] = index, len(groups[index])
+        groups[index].append((x, z))
+    return [tuple(group) for group in groups], places
+
+
+@lru_cache(4096)
+def _basis(terms: tuple[Masks, ...], has_sums: bool) -> Basis:
+    products = None
+    paulis = terms
+    if has_sums and len(terms) <= _MAX_PRODUCTS:
+        index = {(0, 0): -1} | {pauli: position for position, pauli in enumerate(terms)}
+        table = [
+            [index.setdefault((x ^ other_x, z ^ other_z), len(index) - 1) for x, z in terms]
+            for other_x, other_z in terms
+        ]
+        if len(index) <= _MAX_PRODUCTS + 1:
+            products, paulis = np.array(table), tuple(index)[1:]
+    return Basis(paulis, len(terms), products, ",".join(f"{x:x}:{z:x}" for x, z in paulis).encode())
+
+
+def _variances(copy: Copy, measured: Measurement, calibration_shots: int) -> Floats:
+    """Runtime adds the variances of terms, which is wrong for terms read from the same shots."""
+    evs, stds, scales = (each[: copy.basis.num_terms] for each in measured)
+    # A readout correction is itself measured, with an error that Runtime leaves out.
+    drift = evs / np.sqrt(max(calibration_shots, 1))
+    totals = np.sqrt(stds**2 + drift**2 * (scales**2 - 1))
+    bound = (np.abs(copy.weights) @ totals) ** 2
+    if copy.basis.products is None:
+        return bound
+    raw = np.append(np.clip(measured.evs / measured.scales, -1, 1), 1)
+    spread = raw[copy.basis.products] - np.outer(raw[: len(evs)], raw[: len(evs)])
+    widths = np.sqrt(np.diag(spread))
+    units = np.divide(stds, widths, out=np.zeros_like(stds), where=widths > 0)
+    covariance = spread * np.outer(units, units)
+    np.fill_diagonal(covariance, stds**2)
+    shared = np.outer(scales, scales) / np.append(measured.scales, 1)[copy.basis.products] - 1
+    covariance += np.outer(drift, drift) * shared
+    return np.clip(((copy.weights @ covariance) * copy.weights).sum(axis=1), 0, bound)

@@ -1,0 +1,171 @@
+"""Simulate a packed circuit as the small, independent circuits that it is made of."""
+
+import copy
+import uuid
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import rustworkx as rx
+from qiskit.circuit import CircuitInstruction, Parameter, QuantumCircuit
+from qiskit.primitives import PrimitiveJob
+from qiskit.providers import BackendV2
+from qiskit.result import Result
+from qiskit.transpiler import Target
+from qiskit_aer import AerError, AerSimulator
+from qiskit_aer.noise import NoiseModel
+
+from ..arrays import Floats
+from ..transpiler.line_search import interaction_graph
+
+# Above these widths a dense state is slower than a matrix product state, with and without noise.
+_DENSE_QUBITS = {True: 12, False: 22}
+
+
+class SplittingSimulator(AerSimulator):
+    """Stands in for a local backend, and runs each group of interacting qubits on Aer by itself.
+
+    Runtime's estimator measures every qubit of a circuit, so Aer would hold the whole device in
+    one state. Aer's noise acts only on the qubits of each instruction, so groups that share no
+    gate are independent, and sampling them apart gives the same distribution.
+    """
+
+    def __init__(self, backend: BackendV2) -> None:
+        super().__init__()
+        self._source = backend
+        self.name = backend.name
+        self._noise = _LocalNoise(backend)
+        self._rng: np.random.Generator | None = None
+
+    @cached_property
+    def target(self) -> Target:
+        """The target of the backend that this stands in for."""
+        return self._source.target
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SplittingSimulator":
+        # Runtime copies the simulator for each job, which gives the job its own random stream.
+        twin = copy.copy(self)
+        twin._options = copy.copy(self._options)
+        twin._rng = None
+        return twin
+
+    def run(
+        self, circuits: list[QuantumCircuit], parameter_binds: list[dict], **options: Any
+    ) -> PrimitiveJob:
+        """Sample the circuits, as Aer's sampler asks for them."""
+        # Runtime gives every pub of a job one seed. A stream that goes on keeps them independent.
+        self._rng = self._rng or np.random.default_rng(options["seed_simulator"])
+        shots = options["shots"]
+        experiments = [
+            {"shots": shots, "success": True, "status": "DONE", "data": {"memory": memory}}
+            for circuit, binds in zip(circuits, parameter_binds, strict=True)
+            for memory in self._sample(circuit, binds, shots, self._rng)
+        ]
+        result = {"backend_name": self.name, "backend_version": self.backend_version}
+        result |= {"job_id": str(uuid.uuid4()), "success": True, "results": experiments}
+        job = PrimitiveJob(Result.from_dict, result | {"metadata": {}})
+        job._submit()
+        return job
+
+    def _sample(
+        self,
+        circuit: QuantumCircuit,
+        binds: dict[Parameter, Floats],
+        shots: int,
+        rng: np.random.Generator,
+    ) -> list[list[str]]:
+        num_bindings = max(map(len, binds.values()), default=1)
+        outcomes = np.zeros((num_bindings * shots, -(-circuit.num_clbits // 8)), dtype=np.uint8)
+        for qubits, piece, clbits in _pieces(circuit):
+            bits = self._sample_piece(qubits, piece, binds, num_bindings, shots, rng)
+            for column, clbit in zip(bits.T, clbits, strict=True):
+                outcomes[:, -1 - clbit // 8] |= column << clbit % 8
+        rows = outcomes.reshape(num_bindings, -1)
+        return [row.tobytes().hex(" ", outcomes.shape[1]).split() for row in rows]
+
+    def _sample_piece(
+        self,
+        qubits: frozenset[int],
+        piece: QuantumCircuit,
+        binds: dict[Parameter, Floats],
+        num_bindings: int,
+        shots: int,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """Return one row of bits for each shot of each binding."""
+        noise = self._noise.on(qubits)
+        simulator = self._noise.simulator
+        method = simulator.options.method
+        if method == "automatic" and len(qubits) > _DENSE_QUBITS[noise is not None]:
+            method = "matrix_product_state"
+        own = {parameter: binds[parameter] for parameter in piece.parameters}
+        result = simulator.run(
+            piece,
+            parameter_binds=[own] if own else None,
+            shots=shots if own else shots * num_bindings,
+            seed_simulator=int(rng.integers(2**31)),
+            noise_model=noise,
+            method=method,
+        ).result()
+        if not result.success:
+            raise AerError(f"Aer could not simulate {len(qubits)} qubits: {result.status}")
+        size = -(-piece.num_clbits // 8)
+        samples = []
+        for experiment in result.results:
+            counts = experiment.data.counts
+            packed = b"".join(int(outcome, 16).to_bytes(size, "little") for outcome in counts)
+            drawn = rng.permutation(np.repeat(np.arange(len(counts)), list(counts.values())))
+            samples.append(np.frombuffer(packed, dtype=np.uint8).reshape(-1, size)[drawn])
+        return np.unpackbits(
+            np.concatenate(samples), axis=1, count=piece.num_clbits, bitorder="little"
+        )
+
+
+class _LocalNoise:
+    """A backend's Aer simulator, built on first use, and its noise on a few qubits at a time."""
+
+    def __init__(self, backend: BackendV2) -> None:
+        self._backend = backend
+
+    @cached_property
+    def simulator(self) -> AerSimulator:
+        if isinstance(self._backend, AerSimulator):
+            return self._backend
+        return AerSimulator(noise_model=NoiseModel.from_backend(self._backend))
+
+    def on(self, qubits: frozenset[int]) -> NoiseModel | None:
+        """Aer serializes its whole noise model for every run, which takes seconds when wide."""
+        model = self.simulator.options.noise_model
+        if model is None or model.is_ideal():
+            return None
+        local = copy.copy(model)
+        local._local_quantum_errors = {
+            name: {at: error for at, error in errors.items() if qubits.issuperset(at)}
+            for name, errors in model._local_quantum_errors.items()
+        }
+        local._local_readout_errors = {
+            at: error for at, error in model._local_readout_errors.items() if qubits.issuperset(at)
+        }
+        return local
+
+
+def _pieces(circuit: QuantumCircuit) -> list[tuple[frozenset[int], QuantumCircuit, list[int]]]:
+    """Return each group's qubits, its gates on those same qubits, and the bits that it measures."""
+    index = {qubit: position for position, qubit in enumerate(circuit.qubits)}
+    gates = [
+        (gate, [index[qubit] for qubit in gate.qubits])
+        for gate in circuit.data
+        if gate.name != "barrier"
+    ]
+    pairs = [(at[0], other) for _, at in gates for other in at[1:]]
+    groups = rx.connected_components(interaction_graph(circuit.num_qubits, pairs))
+    group_of = {qubit: number for number, group in enumerate(groups) for qubit in group}
+    contents: list[list[CircuitInstruction]] = [[] for _ in groups]
+    for gate, at in gates:
+        contents[group_of[at[0]]].append(gate)
+    pieces = []
+    for group, content in zip(groups, contents, strict=True):
+        clbits = list(dict.fromkeys(clbit for gate in content for clbit in gate.clbits))
+        piece = QuantumCircuit.from_instructions(content, qubits=circuit.qubits, clbits=clbits)
+        pieces.append((frozenset(group), piece, [circuit.find_bit(c).index for c in clbits]))
+    return pieces

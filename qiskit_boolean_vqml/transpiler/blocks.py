@@ -1,0 +1,143 @@
+"""Transpile a circuit once, into a form that fits many places on a device."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from qiskit.circuit import Barrier, QuantumCircuit
+from qiskit.transpiler import CouplingMap, PassManager, Target, generate_preset_pass_manager
+
+from .slots import Footprint, SlotFinder
+
+# Fractional gates are left out: their angles have a limited range, and twirling refuses them.
+_BASIS = ("rz", "sx", "x", "cx", "cz", "ecr")
+_MAX_BLOCKS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A circuit in the device's gates, on as few qubits as it needs.
+
+    Attributes:
+        circuit: The gates. Their direction is settled once the block has a place.
+        columns: For each of its parameters, the index among the logical circuit's.
+        outputs: For each logical qubit in use, the block's qubit that holds it at the end.
+        footprint: What it asks of a place on the device.
+    """
+
+    circuit: QuantumCircuit
+    columns: list[int]
+    outputs: dict[int, int]
+    footprint: Footprint
+
+
+class BlockCompiler:
+    """Makes blocks for one device."""
+
+    def __init__(self, target: Target, slots: SlotFinder, optimization_level: int) -> None:
+        self._target, self._slots, self._level = target, slots, optimization_level
+        self._device = slots.device
+        self._basis = [name for name in _BASIS if name in target]
+        if self._device.all_to_all and "cx" in self._basis:
+            self._basis = [name for name in self._basis if name not in ("cz", "ecr")]
+        self._blocks: dict[tuple, Block] = {}
+
+    def block(self, circuit: QuantumCircuit, digest: bytes, measured: Sequence[int]) -> Block:
+        """Transpile the qubits that have gates or are ``measured``, once for each ``digest``."""
+        used = tuple(sorted(_active(circuit).union(measured)))
+        key = digest, used, circuit.layout is not None
+        # Putting it back last keeps the blocks in order of use, so the stalest is dropped.
+        self._blocks[key] = self._blocks.pop(key, None) or self._compile(circuit, used)
+        if len(self._blocks) > _MAX_BLOCKS:
+            del self._blocks[next(iter(self._blocks))]
+        return self._blocks[key]
+
+    def orient(self, packed: QuantumCircuit) -> QuantumCircuit:
+        """Turn round the gates that run against a one-way coupler."""
+        return packed if self._is_native(packed) else self._orienter.run(packed)
+
+    def _compile(self, circuit: QuantumCircuit, used: tuple[int, ...]) -> Block:
+        if len(used) > self._device.alive.sum():
+            raise ValueError(
+                f"The circuit uses {len(used)} qubits, but the backend has only "
+                f"{self._device.alive.sum()} working ones. Use a larger backend or an ensemble "
+                "of narrower members."
+            )
+        compact = _restrict(circuit, used)
+        ends, home = list(range(len(used))), None
+        pinned = circuit.layout is not None and self._is_native(circuit)
+        if pinned:
+            home = used
+        else:
+            compact = self._translator.run(compact)
+            if not self._device.all_to_all and not self._slots.fits_paths(_footprint(compact)):
+                routed = self._router.run(compact)
+                ends = routed.layout.final_index_layout()
+                home = tuple(sorted(_active(routed).union(ends)))
+                compact, ends = _restrict(routed, home), [home.index(end) for end in ends]
+        compact.global_phase = 0
+        position = {parameter: index for index, parameter in enumerate(circuit.parameters)}
+        columns = [position[parameter] for parameter in compact.parameters]
+        outputs = dict(zip(used, ends, strict=True))
+        return Block(compact, columns, outputs, _footprint(compact, home, pinned))
+
+    def _is_native(self, circuit: QuantumCircuit) -> bool:
+        if self._device.all_to_all:
+            return set(circuit.count_ops()) <= {*self._basis, "barrier", "delay", "reset"}
+        return all(
+            gate.name == "barrier"
+            or self._target.instruction_supported(gate.name, _indices(circuit, gate.qubits))
+            for gate in circuit.data
+        )
+
+    @cached_property
+    def _translator(self) -> PassManager:
+        # Without routing, the optimizer leaves swaps in place, so a path stays a path.
+        return generate_preset_pass_manager(
+            self._level, basis_gates=self._basis, routing_method="none", seed_transpiler=0
+        )
+
+    @cached_property
+    def _router(self) -> PassManager:
+        couplers = CouplingMap(np.argwhere(np.isfinite(self._device.coupler)).tolist())
+        return generate_preset_pass_manager(
+            self._level, basis_gates=self._basis, coupling_map=couplers, seed_transpiler=0
+        )
+
+    @cached_property
+    def _orienter(self) -> PassManager:
+        return generate_preset_pass_manager(
+            1, target=self._target, layout_method="trivial", routing_method="none"
+        )
+
+
+def _indices(circuit: QuantumCircuit, qubits: Sequence) -> tuple[int, ...]:
+    return tuple(circuit.find_bit(qubit).index for qubit in qubits)
+
+
+def _active(circuit: QuantumCircuit) -> set[int]:
+    gates = (gate for gate in circuit.data if gate.name != "barrier")
+    return set(_indices(circuit, list({qubit for gate in gates for qubit in gate.qubits})))
+
+
+def _footprint(
+    circuit: QuantumCircuit, home: tuple[int, ...] | None = None, pinned: bool = False
+) -> Footprint:
+    pulses = (gate for gate in circuit.data if gate.name not in ("barrier", "delay", "rz"))
+    counts = Counter(tuple(sorted(_indices(circuit, gate.qubits))) for gate in pulses)
+    return Footprint(circuit.num_qubits, tuple(sorted(counts.items())), home, pinned)
+
+
+def _restrict(circuit: QuantumCircuit, kept: Sequence[int]) -> QuantumCircuit:
+    """Copy the gates onto a circuit that has only the ``kept`` qubits."""
+    narrow = QuantumCircuit(len(kept))
+    wires = dict(zip((circuit.qubits[index] for index in kept), narrow.qubits, strict=True))
+    for gate in circuit.data:
+        qubits = [wires[qubit] for qubit in gate.qubits if qubit in wires]
+        if gate.name == "barrier":
+            gate = gate.replace(operation=Barrier(len(qubits)))
+        if qubits:
+            narrow._append(gate.replace(qubits=qubits))
+    return narrow

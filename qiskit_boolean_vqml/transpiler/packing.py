@@ -1,0 +1,100 @@
+"""Arrange many copies of a few blocks into as few device-wide circuits as possible."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from qiskit.circuit import ParameterVector, QuantumCircuit
+from qiskit.transpiler import Target
+
+from .blocks import Block, BlockCompiler
+from .calibration import Calibration
+from .slots import Footprint, Slot, SlotFinder
+
+Arrangement = tuple[tuple[Block, Slot], ...]
+Demands = tuple[tuple[Footprint, int], ...]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Blocks side by side, and how many circuits repeat that arrangement with other values."""
+
+    arrangement: Arrangement
+    repeats: int
+
+
+class Packer:
+    """Transpiles, places and joins blocks for one device, and remembers recent answers."""
+
+    def __init__(
+        self,
+        target: Target,
+        num_qubits: int,
+        *,
+        gap: int,
+        max_error_ratio: float,
+        max_copies: int | None,
+        optimization_level: int,
+    ) -> None:
+        self.device = Calibration(target, num_qubits)
+        self._slots = SlotFinder(self.device, gap, max_error_ratio)
+        self._max_copies = max_copies or num_qubits
+        self.compiler = BlockCompiler(target, self._slots, optimization_level)
+        self._fill = lru_cache(1024)(self._slots.fill)
+        self.circuit = lru_cache(256)(self._join)
+
+    def arrange(self, counts: dict[Block, int]) -> list[Sheet]:
+        """Give every copy a place. The last circuit of a sheet may have places to spare."""
+        sheets = self._arrange(counts, dense=False)
+        if _num_circuits(sheets) == 1:
+            return sheets
+        # The best qubits are preferred unless packing tightly saves a circuit.
+        return min(sheets, self._arrange(counts, dense=True), key=_num_circuits)
+
+    def _arrange(self, counts: dict[Block, int], dense: bool) -> list[Sheet]:
+        # Wide blocks go first, so that narrow ones can fill what they leave.
+        order = sorted(counts, key=lambda block: -block.footprint.num_qubits)
+        left = {block: counts[block] for block in order}
+        sheets = []
+        while left:
+            placed = dict(zip(left, self._fill(self._demands(left), dense), strict=False))
+            if len(left) == 1:
+                # One arrangement serves to the end, on no more of its places than that needs.
+                [(block, slots)] = placed.items()
+                repeats = math.ceil(left[block] / len(slots))
+                placed[block] = slots[: math.ceil(left[block] / repeats)]
+            else:
+                repeats = min(left[block] // len(slots) for block, slots in placed.items())
+            for block, slots in placed.items():
+                left[block] -= repeats * len(slots)
+                if left[block] <= 0:
+                    del left[block]
+            arrangement = tuple((block, slot) for block, slots in placed.items() for slot in slots)
+            sheets.append(Sheet(arrangement, repeats))
+        return sheets
+
+    def _demands(self, left: dict[Block, int]) -> Demands:
+        """List no more copies than one circuit could hold, so that like requests hit the cache."""
+        demands, room = [], self._max_copies
+        for block, count in left.items():
+            demands.append((block.footprint, min(count, room)))
+            room -= demands[-1][1]
+            if not room:
+                break
+        return tuple(demands)
+
+    def _join(self, arrangement: Arrangement, num_qubits: int) -> QuantumCircuit:
+        """Build the ISA circuit. Its parameters are those of each block in turn."""
+        packed = QuantumCircuit(num_qubits)
+        parameters = ParameterVector("p", sum(len(block.columns) for block, _ in arrangement))
+        start = 0
+        for block, slot in arrangement:
+            stop = start + len(block.columns)
+            own = block.circuit.assign_parameters(parameters[start:stop])
+            packed.compose(own, slot, inplace=True, copy=False)
+            start = stop
+        return self.compiler.orient(packed)
+
+
+def _num_circuits(sheets: list[Sheet]) -> int:
+    return sum(sheet.repeats for sheet in sheets)
