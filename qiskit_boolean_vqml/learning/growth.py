@@ -1,0 +1,223 @@
+"""Grow a sparse Fourier polynomial on data, with its size and penalty chosen by validation."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy.special import expit, softmax
+
+from ..arrays import Floats, Indices, Seed
+from .packed import Rules, pack_columns
+from .parity_search import SCAN_BUDGET, parity_rules, strong_terms
+from .polynomial import Polynomial
+from .rule_path import Problem, RulePath
+from .rule_search import Style
+
+# Few, nearly unshrunk rules suit a target that obeys rules; many shrunk ones suit a diffuse one.
+STYLES = (
+    Style(ridge=0.05, relief=1.0, rarity=0.85, per_step=0.15),
+    Style(ridge=1.0, relief=0.3, rarity=0.6, per_step=0.3),
+)
+PENALTIES = 0.5 * 0.75 ** np.arange(32)
+MAX_RULES = 2000
+MIN_ROWS_TO_VALIDATE = 20
+_FOLDS = 5
+_ENOUGH_VALIDATION_ROWS = 2000
+_STEPS_WITHOUT_VALIDATION = 18
+_STEPS_PER_TASK = 2
+_PATIENCE = 4
+_RULES_BEFORE_GIVING_UP = 64
+_TOLERANCE = 0.03
+_MAX_PARITY_SCANS = 3
+
+
+@dataclass(frozen=True)
+class Growth:
+    """A grown model.
+
+    Attributes:
+        polynomials: One for each output.
+        validation_error: The held-out squared error (of probabilities, for classes) as a share of
+            the targets' variance, or NaN if nothing was held out.
+    """
+
+    polynomials: list[Polynomial]
+    validation_error: float
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One style at one penalty, pooled over the folds."""
+
+    style: Style
+    hints: Rules
+    steps: int
+    size: float
+    error: float
+    residuals: Floats
+
+
+def grow_polynomials(
+    problem: Problem, *, max_degree: int, seed: Seed = None, n_jobs: int | None = None
+) -> Growth:
+    """Fit each output with conjunctions and parities of at most ``max_degree`` bits.
+
+    Real targets should be standardised. The result does not depend on ``n_jobs``.
+    """
+    rng = np.random.default_rng(seed)
+    num_rows, num_bits = problem.bits.shape
+    hints = parity_rules([], max_degree)
+    if not num_bits or not np.ptp(problem.targets, axis=0).any():
+        constants = problem.best_constants()
+        return Growth([Polynomial(hints, np.zeros(0), value) for value in constants], math.nan)
+
+    if num_rows < MIN_ROWS_TO_VALIDATE:
+        # A truth table this small cannot spare a row: without any one, parity looks like noise.
+        hints = _parities(problem, problem.targets, max_degree, rng, significant=False)
+        best = _Trial(STYLES[0], hints, _STEPS_WITHOUT_VALIDATION, 0, math.nan, np.zeros(0))
+    else:
+        folds = validation_folds(problem, rng)
+        held_out = problem.rows(np.concatenate(folds))
+        with Parallel(n_jobs=n_jobs, prefer="threads") as parallel:
+            trials = _validate(problem, folds, hints, rng, parallel)
+            for _ in range(_MAX_PARITY_SCANS):
+                # Growth follows low-order signal, which a parity of many bits does not give.
+                missed = _parities(held_out, _simplest(trials).residuals, max_degree, rng)
+                widened = np.unique(np.concatenate([hints, missed]), axis=0)
+                if len(widened) == len(hints) or _is_solved(_simplest(trials).error, problem):
+                    break
+                hints = widened
+                trials += _validate(problem, folds, hints, rng, parallel)
+        best = _simplest(trials)
+
+    path = RulePath(problem, best.style, best.hints, _draw_seed(rng))
+    for penalty in PENALTIES[: best.steps]:
+        polynomials = path.advance(penalty)
+    return Growth(polynomials, best.error)
+
+
+def validation_folds(problem: Problem, rng: np.random.Generator) -> list[Indices]:
+    """Return stratified fifths of the rows; fewer than five where rows or outputs are many."""
+    num_rows, num_outputs = problem.targets.shape
+    strata = problem.targets[:, 0] if num_outputs == 1 else problem.targets.argmax(axis=1)
+    shuffled = rng.permutation(num_rows)
+    ranked = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    enough = math.ceil(_ENOUGH_VALIDATION_ROWS * _FOLDS / num_rows)
+    count = min(_FOLDS, enough, math.ceil(15 / num_outputs))
+    return [np.sort(ranked[fold::_FOLDS]) for fold in range(count)]
+
+
+def predictions(scores: Floats, loss: str) -> Floats:
+    """Turn (rows, outputs) model outputs into estimates of the targets."""
+    if loss == "squared_error":
+        return scores
+    return softmax(scores, axis=1) if loss == "softmax" else expit(scores)
+
+
+class _Fold:
+    """A path on most of the rows, scored on the others."""
+
+    def __init__(self, problem: Problem, held: Indices, style: Style, hints: Rules, seed: int):
+        training = np.delete(np.arange(len(problem.bits)), held)
+        self._path = RulePath(problem.rows(training), style, hints, seed)
+        self._columns = pack_columns(problem.bits[held])
+        self._targets, self._loss = problem.targets[held], problem.loss
+
+    def advance(self, penalties: Floats) -> tuple["_Fold", list[int], list[Floats]]:
+        """Return sizes and held-out residuals, and itself, as it may be in another process."""
+        sizes, residuals = [], []
+        for penalty in penalties:
+            polynomials = self._path.advance(penalty)
+            scores = [one.values(self._columns, len(self._targets)) for one in polynomials]
+            residuals.append(self._targets - predictions(np.column_stack(scores), self._loss))
+            sizes.append(sum(len(one.rules) for one in polynomials))
+        return self, sizes, residuals
+
+
+def _validate(
+    problem: Problem,
+    folds: list[Indices],
+    hints: Rules,
+    rng: np.random.Generator,
+    parallel: Parallel,
+) -> list[_Trial]:
+    """Weaken each style's penalty on all folds in step, until that stops helping."""
+    weights = problem.weights[np.concatenate(folds), None] / problem.weights.mean()
+    centred = problem.targets - np.average(problem.targets, axis=0, weights=problem.weights)
+    variance = np.average((centred**2).sum(axis=1), weights=problem.weights)
+    running = {
+        style: [_Fold(problem, held, style, hints, _draw_seed(rng)) for held in folds]
+        for style in STYLES
+    }
+    trials: dict[Style, list[_Trial]] = {style: [] for style in STYLES}
+    for start in range(0, len(PENALTIES), _STEPS_PER_TASK):
+        penalties = PENALTIES[start : start + _STEPS_PER_TASK]
+        tasks = [delayed(fold.advance)(penalties) for group in running.values() for fold in group]
+        results = iter(parallel(tasks))
+        for style in list(running):
+            advanced, sizes, residuals = zip(*(next(results) for _ in folds), strict=True)
+            running[style] = list(advanced)
+            for step, size in enumerate(np.mean(sizes, axis=0)):
+                pooled = np.concatenate([own[step] for own in residuals])
+                error = (weights * pooled**2).sum() / weights.sum() / variance
+                compact = (weights * pooled).astype(np.float32)
+                trials[style].append(_Trial(style, hints, start + step + 1, size, error, compact))
+            if _has_finished(trials[style], problem):
+                del running[style]
+        if not running or any(_is_solved(own[-1].error, problem) for own in trials.values()):
+            break
+    return [trial for own in trials.values() for trial in own]
+
+
+def _has_finished(trials: list[_Trial], problem: Problem) -> bool:
+    num_rows, num_outputs = problem.targets.shape
+    size = trials[-1].size
+    if size > min(max(MAX_RULES, 100 * num_outputs), max(num_rows, 200)):
+        return True
+    # While the model is small, a plateau is cheap to cross and often hides an interaction.
+    if len(trials) <= _PATIENCE or size < _RULES_BEFORE_GIVING_UP * num_outputs**0.5:
+        return False
+    errors = [trial.error for trial in trials]
+    return min(errors[:-_PATIENCE]) <= _as_good_as(min(errors[-_PATIENCE:]))
+
+
+def _is_solved(error: float, problem: Problem) -> bool:
+    return error < (1e-6 if problem.loss == "squared_error" else 1e-3)
+
+
+def _as_good_as(error: float) -> float:
+    """Return the error that counts as a tie: the margin shrinks near perfect and near useless."""
+    return error + _TOLERANCE * error * max(1 - error, 0.1)
+
+
+def _simplest(trials: list[_Trial]) -> _Trial:
+    limit = _as_good_as(min(trial.error for trial in trials))
+    return min((one for one in trials if one.error <= limit), key=lambda one: (one.size, one.error))
+
+
+def _parities(
+    problem: Problem,
+    residuals: Floats,
+    max_degree: int,
+    rng: np.random.Generator,
+    significant: bool = True,
+) -> Rules:
+    """Return the parities that explain more of the residuals than the best of a scan by chance."""
+    (num_rows, num_bits), num_outputs = problem.bits.shape, residuals.shape[1]
+    budget = SCAN_BUDGET // num_outputs
+    scanned = min(math.log(SCAN_BUDGET), num_bits * math.log(2) + math.log(num_outputs))
+    chance = (math.sqrt(2 * scanned) + 0.5) ** 2 / num_rows if significant else 0.0
+    found: list[tuple[int, ...]] = []
+    for residual in np.asarray(residuals.T, dtype=np.float64):
+        terms = strong_terms(problem.bits, residual, max_degree=max_degree, seed=rng, budget=budget)
+        variance = residual.var()
+        strong = {term: value for term, value in terms.items() if value**2 > chance * variance}
+        # Validating again doubles the time, so a sliver of the residual is not worth it.
+        if sum(value**2 for value in strong.values()) > 0.05 * variance:
+            found += [term for term in strong if len(term) > 1]
+    return parity_rules(found, max_degree)
+
+
+def _draw_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**63))

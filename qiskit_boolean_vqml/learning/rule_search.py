@@ -1,0 +1,162 @@
+"""Propose the rules that a polynomial should try next, by extending those it already has."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Bits, Floats, Indices
+from ..engine.jit import kernel
+from .packed import (
+    AND,
+    AND_NOT,
+    END,
+    XOR,
+    Rules,
+    Words,
+    bit_planes,
+    feature_sums,
+    overlaps,
+    pack_columns,
+    rule_columns,
+)
+
+MAX_GROWN_STEPS = 6
+_MIN_PARENTS = 192
+_LEADING_BITS = 8
+_PLANES = 6
+
+
+class Style(NamedTuple):
+    """The shape of the penalty on a polynomial's rules.
+
+    Attributes:
+        ridge: The squared penalty relative to the absolute one. It spreads weight over like rules.
+        relief: How fast a rule's absolute penalty fades as its coefficient grows.
+        rarity: The power of a rule's standard deviation in its penalty; 1 standardises the rules.
+        per_step: The extra penalty for each step after the first.
+    """
+
+    ridge: float
+    relief: float
+    rarity: float
+    per_step: float
+
+
+class RuleSearch:
+    """The training rows in packed form, and the prices of rules on them."""
+
+    def __init__(self, bits: Bits, style: Style, length: int, rng: np.random.Generator) -> None:
+        self.num_rows, self.num_bits = bits.shape
+        self.columns = pack_columns(bits)
+        self._style, self._rng = style, rng
+        self._max_steps = min(length, MAX_GROWN_STEPS)
+        self._bit_counts = row_counts(self.columns[:-1])
+        self._dither = 0.999 * rng.random(self.num_rows)
+        share = np.linspace(0, 1, self.num_rows + 1)
+        self._spread = 0.5 * (4 * share * (1 - share)) ** (style.rarity / 2)
+        self._spread[[0, -1]] = np.inf  # a constant is never worth adding
+        self._literals = np.full((2, self.num_bits, length), END)
+        self._literals[:, :, 0] = 3 * np.arange(self.num_bits) + np.array([[AND], [AND_NOT]])
+
+    def prices(self, rules: Rules, counts: Indices) -> Floats:
+        """Return each rule's share of the penalty, given the number of rows where it holds."""
+        return self._spread[counts] * (1 + self._style.per_step * (num_steps(rules) - 1))
+
+    def quantised(self, values: Floats) -> tuple[Words, float]:
+        """Round non-negative values to a few binary digits, without bias; also give the unit."""
+        top = float(values.max())
+        if values.min() == top:
+            return self.columns[-1:], top
+        unit = top / (2**_PLANES - 1)
+        return bit_planes((values / unit + self._dither).astype(np.int64), _PLANES), unit
+
+    def propose(
+        self, residual: Floats, active: Rules, frontier: Rules, count: int
+    ) -> tuple[Rules, Rules]:
+        """Return candidates, and the best new ones among them as the next call's ``frontier``.
+
+        The frontier lets a chain of weak rules lead to a strong one.
+        """
+        residual = residual - residual.mean()
+        strengths = np.abs(feature_sums(self.columns[:-1], residual))
+        leading = np.argsort(-strengths / self._spread[self._bit_counts], kind="stable")[:count]
+        budget = max(_MIN_PARENTS, len(active))
+        sampled = active[self._rng.permutation(len(active))[: budget // 2]]
+        shortened = self._without_a_step(sampled[num_steps(sampled) > 1])
+        literals = np.concatenate(self._literals)
+        explored = self._rng.permutation(len(literals))[
+            : max(budget // 4, budget - 2 * len(sampled))
+        ]
+        parents = np.concatenate(
+            [
+                sampled,
+                shortened,
+                frontier,
+                *self._literals[:, leading[:_LEADING_BITS]],
+                literals[explored],
+            ]
+        )
+        parents = parents[num_steps(parents) < self._max_steps]
+        children = self._children(parents, residual, 2 * count)
+        candidates = np.concatenate([literals[leading], shortened, children])
+        return candidates, children[num_steps(children) < self._max_steps][: count // 2]
+
+    def _without_a_step(self, rules: Rules) -> Rules:
+        dropped = self._rng.integers(num_steps(rules))
+        places = np.arange(rules.shape[1])
+        padded = np.column_stack([rules, np.full(len(rules), END)])
+        return np.take_along_axis(padded, places + (places >= dropped[:, None]), axis=1)
+
+    def _children(self, parents: Rules, residual: Floats, count: int) -> Rules:
+        """Return the strongest extensions of the parents by one step, strongest first."""
+        # The last row of each side is the constant rule, which yields the other side's own sums.
+        features = np.concatenate([rule_columns(parents, self.columns), self.columns[-1:]])
+        planes, _ = self.quantised(residual - residual.min())
+        sums = overlaps(features, self.columns, planes, False)
+        counts = overlaps(features, self.columns, self.columns[-1:], False)
+        strengths, steps = _best_steps(sums, counts, 1 / self._spread)
+        lengths = num_steps(parents)
+        strengths /= 1 + self._style.per_step * lengths[:, None]
+        best = np.argsort(-strengths.ravel(), kind="stable")[:count]
+        best = best[strengths.flat[best] > 0]
+        children = parents[best // 3]
+        children[np.arange(len(best)), lengths[best // 3]] = steps.flat[best]
+        return children
+
+
+def num_steps(rules: Rules) -> Indices:
+    """Return the length of each rule."""
+    return (rules != END).sum(axis=1)
+
+
+def row_counts(features: Words) -> Indices:
+    """Return the number of rows on which each packed feature holds."""
+    return np.bitwise_count(features).sum(axis=1, dtype=np.int64)
+
+
+@kernel
+def _best_steps(sums: Floats, counts: Floats, inverse_spread: Floats) -> tuple[Floats, Indices]:
+    """Find each parent's best bit for each operation, from its overlaps with the bits."""
+    strengths = np.zeros((len(sums) - 1, 3))
+    steps = np.zeros((len(sums) - 1, 3), dtype=np.int64)
+    num_rows, mean = counts[-1, -1], sums[-1, -1] / counts[-1, -1]
+    for parent in range(len(strengths)):
+        parent_sum, parent_count = sums[parent, -1], counts[parent, -1]
+        for bit in range(sums.shape[1] - 1):
+            both_sum, both, bit_count = sums[parent, bit], counts[parent, bit], counts[-1, bit]
+            is_nested = both == parent_count or both == bit_count  # noqa: SIM109
+            for operation in range(3):
+                # A step that only gives back the parent or the bit would crowd out new rules.
+                if operation == AND:
+                    total, count, is_idle = both_sum, both, is_nested
+                elif operation == XOR:
+                    total = parent_sum + sums[-1, bit] - 2 * both_sum
+                    count, is_idle = parent_count + bit_count - 2 * both, is_nested
+                else:
+                    total, count = parent_sum - both_sum, parent_count - both
+                    is_idle = both == 0 or count == num_rows - bit_count
+                strength = abs(total - mean * count) * inverse_spread[np.uint64(count)]
+                if strength > strengths[parent, operation] and not is_idle:
+                    strengths[parent, operation] = strength
+                    steps[parent, operation] = 3 * bit + operation
+    return strengths, steps
