@@ -317,3 +317,20 @@ def _table_size(num_bits: int) -> int:
 
 def _plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def as_spectra(spectrum: FourierSpectrum | Sequence[FourierSpectrum]) -> list[FourierSpectrum]:
+    """Return one spectrum, or one for each output, as a list."""
+    spectra = list(spectrum) if isinstance(spectrum, list | tuple) else [spectrum]
+    checked = [one for one in spectra if isinstance(one, FourierSpectrum)]
+    if not spectra or len(checked) < len(spectra):
+        raise TypeError(
+            f"spectrum must be a FourierSpectrum or a non-empty list, got {spectrum!r:.80}. "
+            "Build one with FourierSpectrum(num_bits, terms) or FourierSpectrum.from_truth_table."
+        )
+    if len(widths := sorted({one.num_bits for one in checked})) > 1:
+        raise ValueError(
+            f"The spectra must have the same num_bits, got {widths}. "
+            "Widen the narrower ones with FourierSpectrum(num_bits, spectrum.terms)."
+        )
+    return checked

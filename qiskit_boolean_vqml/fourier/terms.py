@@ -1,7 +1,7 @@
 """Terms as arrays: a block is a matrix of equally long terms, one sorted term a row."""
 
-from collections.abc import Collection, Iterable
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, combinations, product
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -101,6 +101,11 @@ def merge_blocks(blocks: Iterable[Block]) -> list[Block]:
         if sums.any():
             merged.append((bits.compress(sums != 0, axis=0), sums[sums != 0]))
     return merged
+
+
+def one_from_each(groups: Sequence[Sequence[int]], size: int) -> Iterator[Term]:
+    """Yield every way to pick one element from each of ``size`` distinct groups."""
+    return chain.from_iterable(product(*chosen) for chosen in combinations(groups, size))
 
 
 def as_tuples(block: Indices) -> Iterable[Term]:
