@@ -10,7 +10,7 @@ from ..arrays import Floats
 
 _BLOCK_BITS = 15  # a block and its scratch copy stay in the second-level cache
 _RADIX_BITS = 3  # larger matrices cost more arithmetic than the passes they save
-_PANEL_BITS = 5  # more rows than this, a power of two apart, evict each other from the cache
+_PANEL_BITS = 4  # more rows than this, a power of two apart, evict each other from the cache
 
 
 def walsh_hadamard(values: ArrayLike, scale: float = 1.0) -> Floats:
@@ -32,18 +32,18 @@ def walsh_hadamard(values: ArrayLike, scale: float = 1.0) -> Floats:
     flat = source.reshape(-1)
     result = np.empty(flat.size)
     block = 1 << _BLOCK_BITS
-    scratch = np.empty((2, min(block, flat.size)))
+    scratch = np.empty(min(block, flat.size))
     done = min(num_bits, _BLOCK_BITS)
     for start in range(0, flat.size, block):
         target = result[start : start + block]
         _transform_block(flat[start : start + block], target, scratch, done, scale)
     for bits in _split(num_bits - done, _PANEL_BITS):
         width = block >> bits
-        panel, product = scratch.reshape(2, 1 << bits, width)
+        product = scratch.reshape(-1, width)
         for slab in result.reshape(-1, 1 << bits, 1 << done):
             for start in range(0, 1 << done, width):
-                panel[:] = slab[:, start : start + width]
-                slab[:, start : start + width] = np.matmul(_matrix(bits), panel, out=product)
+                panel = slab[:, start : start + width]
+                panel[:] = np.matmul(_matrix(bits), panel, out=product)
         done += bits
     return result.reshape(source.shape)
 
@@ -53,7 +53,7 @@ def _transform_block(
 ) -> None:
     """Transform the lowest ``num_bits`` index bits of one block."""
     stages = _split(num_bits, _RADIX_BITS)
-    current, spare = target, scratch[0, : len(target)]
+    current, spare = target, scratch[: len(target)]
     if len(stages) % 2:
         current, spare = spare, current
     np.multiply(source, scale, out=current, dtype=np.float64)

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from qiskit.quantum_info import PauliList
+import numpy as np
+from qiskit.circuit import QuantumCircuit
 
-from ..checks import as_choice, as_count
-from ..fourier.bits import cube
-from ..library import BITS_PER_QUBIT, make_embedding
+from ..arrays import Floats, Seed
+from ..checks import as_count
 from .base import QNN
+from .covering_members import covering_members
 from .linear import LinearQNN
 from .member import Placement
-from .observables import TrainableObservable
-
-_MAX_COVERING_WEIGHTS = 50_000_000
 
 
 class EnsembleQNN(QNN):
@@ -68,6 +66,15 @@ class EnsembleQNN(QNN):
         """The single-circuit models that it adds up; ``placements`` has their outputs."""
         return self._members
 
+    def initial_weights(self, seed: Seed = None) -> Floats:
+        """Return random weights; a member with a start of its own, like a junta, keeps it."""
+        rng = np.random.default_rng(seed)
+        weights = super().initial_weights(rng)
+        for member, placement in zip(self.members, self.placements, strict=True):
+            if type(member).initial_weights is not QNN.initial_weights:
+                weights[placement.weights] = member.initial_weights(rng)
+        return weights
+
     @classmethod
     def covering(
         cls,
@@ -77,17 +84,33 @@ class EnsembleQNN(QNN):
         embedding: str,
         num_qubits: int,
         num_outputs: int = 1,
+        exclusive: Iterable[Iterable[int]] = (),
+        ansatz: QuantumCircuit | None = None,
     ) -> "EnsembleQNN":
         """Return few members whose sum can equal any function made of the given terms.
+
+        Members measure the terms' Paulis with trainable coefficients, so training is convex and
+        needs no two-qubit gate. The same arguments always give the same members.
 
         Args:
             num_bits: The number of inputs.
             degree: The largest degree to reach, or the terms to reach.
             embedding: ``"phase"`` or ``"qrac"``.
-            num_qubits: The width of each member.
+            num_qubits: The most qubits in a member.
             num_outputs: The number of outputs.
+            exclusive: With listed terms, groups of bits that should rather share a QRAC qubit,
+                such as the bits of one category.
+            ansatz: A circuit on ``num_qubits`` qubits. Each member then has its own copy of the
+                angles and measures the trainable diagonal, and reaches what the ansatz allows.
+
+        Raises:
+            ValueError: If the degree exceeds the qubits, or the ensemble would be too large.
         """
-        raise NotImplementedError
+        return cls(
+            covering_members(
+                num_bits, degree, embedding, num_qubits, num_outputs, exclusive, ansatz
+            )
+        )
 
     def __repr__(self) -> str:
         return (
