@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
 
 from ..checks import as_choice, as_count, as_reals
-
-BITS_PER_QUBIT = {"phase": 1, "qrac": 3}
+from ..fourier.covering import BITS_PER_QUBIT
 
 # These angles give the three bits of a qubit equally long axes.
 ALPHA1 = math.pi / 4
