@@ -10,6 +10,12 @@ from ..arrays import Floats, Indices
 
 _LARGEST_EXACT_INTEGER = 2**53
 _WORDS = {"true": 1.0, "false": 0.0, "nan": np.nan, "": np.nan}
+# Full-width forms, the typographic minus, and characters that have no width.
+_TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {
+    0x2212: "-",
+    0x200B: None,
+    0xFEFF: None,
+}
 
 
 class Values(NamedTuple):
@@ -22,7 +28,9 @@ class Values(NamedTuple):
 
 def fold(text: str, case_sensitive: bool) -> str:
     """Return the form that all spellings of one category share."""
-    return unicodedata.normalize("NFC", text if case_sensitive else text.casefold())
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(_TO_ASCII))
+    return text if case_sensitive else text.casefold()
 
 
 def distinct_values(column: Any, name: str) -> tuple[Indices, Values]:
@@ -49,22 +57,27 @@ def distinct_values(column: Any, name: str) -> tuple[Indices, Values]:
 
 def _parse(cells: list[Any]) -> Values:
     spellings = [
-        " ".join((cell.decode() if isinstance(cell, bytes) else str(cell)).split())
-        for cell in cells
+        (cell.decode() if isinstance(cell, bytes) else str(cell)).strip() for cell in cells
     ]
-    numbers = pd.to_numeric(np.array(spellings, dtype=object), errors="coerce").astype(np.float64)
+    plain = [text if text.isascii() else text.translate(_TO_ASCII) for text in spellings]
+    numbers = pd.to_numeric(np.array(plain, dtype=object), errors="coerce").astype(np.float64)
     # Long serial numbers would collide as floats.
     for place in np.flatnonzero(np.abs(numbers) >= _LARGEST_EXACT_INTEGER):
-        if spellings[place].lstrip("+-").isdecimal():
+        if plain[place].lstrip("+-").isdecimal():
             numbers[place] = np.nan
-    text_places = []
+    text_places, texts = [], []
     for place in np.flatnonzero(np.isnan(numbers)).tolist():
-        number = _WORDS.get(spellings[place].lower())
-        if number is None:
+        if (number := _WORDS.get(plain[place].lower())) is None:
             text_places.append(place)
+            texts.append(tidy(spellings[place]))
         else:
             numbers[place] = number
-    return Values(numbers, np.array(text_places, np.int64), [spellings[i] for i in text_places])
+    return Values(numbers, np.array(text_places, np.int64), texts)
+
+
+def tidy(text: str) -> str:
+    """Remove stray spaces."""
+    return " ".join(text.split())
 
 
 def format_number(number: float) -> str:

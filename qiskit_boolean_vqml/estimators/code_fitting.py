@@ -10,8 +10,9 @@ from ..arrays import Floats, Indices
 from .cells import Values, fold
 from .column_code import Category, ColumnCode
 
-MAX_INTEGER_CATEGORIES = 20
+MAX_INTEGER_CATEGORIES = 8
 MIN_ROWS_PER_CATEGORY = 5
+MAX_RARE_CATEGORIES = 64
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,16 @@ def fit_code(
     has_missing = rows[~is_number].sum() > rows[values.text_places].sum()
 
     thresholds: tuple[float, ...] = ()
-    if kind == "continuous" or (kind == "auto" and _is_continuous(numbers, number_rows.sum())):
+    if kind == "continuous" or (kind == "auto" and _is_continuous(numbers)):
         thresholds = _quantile_cuts(numbers, number_mass, options.max_thresholds)
     if thresholds:
         numbers, number_rows, number_mass = numbers[:0], number_rows[:0], number_mass[:0]
 
     candidates: list[Category] = [*numbers.tolist(), *texts]
-    pooled = len(candidates) > options.max_categories
+    common = np.flatnonzero(np.append(number_rows, text_rows) >= MIN_ROWS_PER_CATEGORY)
+    has_too_many_rare = len(candidates) - len(common) > MAX_RARE_CATEGORIES
+    pooled = has_too_many_rare or len(candidates) > options.max_categories
     if pooled:
-        common = np.flatnonzero(np.append(number_rows, text_rows) >= MIN_ROWS_PER_CATEGORY)
         ranking = np.argsort(-np.append(number_mass, text_mass)[common], kind="stable")
         candidates = [candidates[i] for i in common[ranking[: options.max_categories - 1]]]
     categories = sorted(candidates, key=_sort_key)
@@ -91,10 +93,9 @@ def _merge_spellings(
     )
 
 
-def _is_continuous(numbers: Floats, num_rows: float) -> bool:
-    """Whole numbers are category codes if they are few and most of them recur."""
-    most_codes = np.clip(num_rows // 2, MIN_ROWS_PER_CATEGORY, MAX_INTEGER_CATEGORIES)
-    return bool(len(numbers) > most_codes or (numbers != np.round(numbers)).any())
+def _is_continuous(numbers: Floats) -> bool:
+    """A few whole numbers are category codes; more are usually counts or ratings."""
+    return bool(len(numbers) > MAX_INTEGER_CATEGORIES or (numbers != np.round(numbers)).any())
 
 
 def _quantile_cuts(numbers: Floats, mass: Floats, limit: int) -> tuple[float, ...]:

@@ -34,12 +34,12 @@ class BitEncoder(TransformerMixin, BaseEstimator):
     (``1``, ``"1"``, ``1.0``, ``True``) do not split a category.
 
     Args:
-        max_categories: A column with more keeps its commonest ones, if they have five rows or
-            more, and pools the rest. An identifier column therefore gets no bits.
+        max_categories: A column with more, or with over 64 that have under five rows, keeps its
+            commonest ones of five rows or more and pools the rest. Identifiers get no bits.
         max_thresholds: The most bits that a column's numbers get.
         categorical: Names or indices of columns whose numbers are always categories.
         continuous: Names or indices of columns whose numbers always get thresholds. In other
-            columns, up to 20 distinct whole numbers are categories.
+            columns, up to 8 distinct whole numbers are categories.
         case_sensitive: Keep ``"Aa"`` and ``"aa"`` apart.
         handle_unknown: ``"warn"``, ``"ignore"`` or ``"error"``. Unless it is an error, an unseen
             value sets none of its column's bits; where that code means a known value (two
@@ -59,8 +59,8 @@ class BitEncoder(TransformerMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        max_categories: int = 64,
-        max_thresholds: int = 15,
+        max_categories: int = 256,
+        max_thresholds: int = 19,
         categorical: Sequence[str | int] | None = None,
         continuous: Sequence[str | int] | None = None,
         case_sensitive: bool = False,

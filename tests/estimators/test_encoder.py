@@ -66,7 +66,7 @@ def test_categories_match_one_hot_encoding():
 @pytest.mark.parametrize(
     "spellings",
     [
-        (1, "1", 1.0, " 1.0 ", True, "TRUE", np.float32(1)),
+        (1, "1", 1.0, " 1.0 ", "\uff11", True, "TRUE", np.float32(1)),
         ("New York", " new  york", "NEW\u00a0YORK", b"new york"),
         ("caf\u00e9", "CAFE\u0301"),
         (None, np.nan, "", "  ", pd.NA),
@@ -113,7 +113,7 @@ def test_identifiers_do_not_blow_up():
     frame["town"] = np.where(rows % 2, frame["id"], "Oslo")
     frame["street"] = [f"s{i % 500}" for i in rows]
     encoder = BitEncoder().fit(frame)
-    assert [len(bits) for bits in encoder.column_bits_] == [0, 15, 1, 64]
+    assert [len(bits) for bits in encoder.column_bits_] == [0, 19, 1, 256]
 
 
 def test_unseen_values():
