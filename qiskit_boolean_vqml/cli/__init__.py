@@ -1,0 +1,5 @@
+"""The command ``boolean-vqml``."""
+
+from .program import main
+
+__all__ = ["main"]

@@ -1,0 +1,43 @@
+"""``boolean-vqml explain``."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+
+from ..estimators.explanations import Explanation, explain
+from ..estimators.model_files import load
+from .console import check_output
+
+
+def run(arguments: Namespace) -> None:
+    """Print a saved model's effects, and draw them if asked."""
+    check_output(arguments.plot, arguments.model)
+    model = load(arguments.model)
+    if isinstance(model, tuple):
+        qnn, weights = model
+        if qnn.num_outputs > 1:
+            raise ValueError(
+                f"{arguments.model} holds a bare QNN with {qnn.num_outputs} outputs. Explain each "
+                "in Python, with explain(qnn.spectrum(weights, output=i))."
+            )
+        model = qnn.spectrum(weights)
+    explanation = explain(model)
+    if arguments.plot:
+        _draw(explanation, arguments.plot, arguments.top)
+    top = arguments.top
+    print(json.dumps(explanation.to_dict(top)) if arguments.json else explanation.summary(top))
+
+
+def _draw(explanation: Explanation, path: Path, top: int) -> None:
+    from matplotlib.figure import Figure
+
+    from ..visualization import plot_influences, plot_interactions
+
+    figure = Figure(
+        figsize=(12, max(5, 0.25 * min(top, len(explanation.columns)))), layout="constrained"
+    )
+    left, right = figure.subplots(1, 2)
+    plot_influences(explanation, top=top, ax=left)
+    plot_interactions(explanation, top=top, ax=right)
+    # With the format named, Matplotlib adds no suffix and so writes to no other file.
+    figure.savefig(path, format=path.suffix[1:] or "png", dpi=150)

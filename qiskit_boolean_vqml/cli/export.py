@@ -1,0 +1,96 @@
+"""``boolean-vqml export``."""
+
+import io
+import json
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+from qiskit import QuantumCircuit, qasm3, qpy
+from qiskit.circuit import Parameter
+
+from ..arrays import Floats
+from ..estimators.atomic import replace_file
+from ..estimators.model_files import load
+from ..estimators.stored_qnns import pauli_labels
+from ..networks.base import QNN
+from ..networks.member import CircuitModel
+from .console import check_output
+
+
+def run(arguments: Namespace) -> None:
+    """Write each distinct trained circuit, and what to measure on it."""
+    folder = arguments.output or arguments.model.with_name(f"{arguments.model.stem}_circuits")
+    model = load(arguments.model)
+    if not isinstance(model, tuple) and not hasattr(model, "qnn_"):
+        raise ValueError(f"{arguments.model} holds only an encoder, which has no circuits.")
+    if folder.exists() and any(folder.iterdir()) and not arguments.force:
+        raise ValueError(f"{folder} is not empty. Choose another with --output, or pass --force.")
+    circuits, description = _describe(model)
+
+    files = {"observables.json": json.dumps(description, indent=1).encode()}
+    if arguments.format != "qasm3":
+        qpy.dump(circuits, buffer := io.BytesIO())
+        files["circuits.qpy"] = buffer.getvalue()
+    if arguments.format != "qpy":
+        files |= {f"{circuit.name}.qasm": qasm3.dumps(circuit).encode() for circuit in circuits}
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in files:
+        check_output(folder / name, arguments.model)
+    for name, content in files.items():
+        replace_file(folder / name, content)
+    print(
+        f"Wrote {len(circuits):,} distinct circuits, and the observables of "
+        f"{len(description['members']):,} members, to {folder}"
+    )
+
+
+def _describe(model: Any) -> tuple[list[QuantumCircuit], dict[str, Any]]:
+    if isinstance(model, tuple):
+        qnn, weights = model
+        scale, offset = np.ones(qnn.num_outputs), np.zeros(qnn.num_outputs)
+        bits, classes = [f"x{bit}" for bit in range(qnn.num_inputs)], None
+    else:
+        qnn, weights = model.qnn_, model.weights_
+        scale, offset = model.output_scale_, model.output_offset_
+        bits = model.encoder_.get_feature_names_out().tolist() or ["always 0"]
+        classes = model.classes_.tolist() if hasattr(model, "classes_") else None
+    circuits, members = _members(qnn, weights, scale)
+    return circuits, {
+        "bits": bits,
+        "classes": classes,
+        "offset": offset.tolist(),
+        "members": members,
+    }
+
+
+def _members(qnn: QNN, weights: Floats, scale: Floats) -> tuple[list[QuantumCircuit], list[Any]]:
+    circuits: list[QuantumCircuit] = []
+    places: dict[tuple[CircuitModel, bytes], int] = {}
+    members = []
+    for model, bits, outputs, own in qnn.placements:
+        angles = weights[own][: len(model.weights)]
+        place = places.setdefault((model, angles.tobytes()), len(circuits))
+        if place == len(circuits):
+            circuits.append(_trained_circuit(model, angles, f"circuit_{place}"))
+        labels = pauli_labels(model.paulis)
+        observables = []
+        for output, row in zip(outputs, model.coefficient_matrix(weights[own]), strict=True):
+            terms: dict[str, float] = {}
+            for index in np.flatnonzero(row):
+                terms[labels[index]] = terms.get(labels[index], 0.0) + row[index] * scale[output]
+            if terms:
+                observables.append({"output": output, "paulis": terms})
+        members.append({"circuit": place, "bits": list(bits), "observables": observables})
+    return circuits, members
+
+
+def _trained_circuit(model: CircuitModel, angles: Floats, name: str) -> QuantumCircuit:
+    # OpenQASM 3 renames x[10] so that it sorts before x[1]; padded names keep their order.
+    digits = len(str(len(model.inputs) - 1))
+    values = {bit: Parameter(f"b{i:0{digits}}") for i, bit in enumerate(model.inputs)}
+    circuit = model.circuit.assign_parameters(
+        values | dict(zip(model.weights, angles, strict=True))
+    )
+    circuit.name = name
+    return circuit

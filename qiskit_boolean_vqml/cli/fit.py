@@ -1,0 +1,149 @@
+"""``boolean-vqml fit``."""
+
+import json
+import time
+import warnings
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from ..datasets import tic_tac_toe
+from ..estimators.classifier import BooleanClassifier
+from ..estimators.encoder import BitEncoder, UnseenValueWarning
+from ..estimators.explanations import Explanation, explain
+from ..estimators.regressor import BooleanRegressor
+from .columns import read_inputs, read_target
+from .console import check_output, listing, note
+from .holdout import forest_score, guess_score, split_rows
+from .reading import check_header_is_not_data, find_column, read_table
+
+_TERMS_SHOWN = 5
+
+
+def run(arguments: Namespace) -> None:
+    """Fit on some rows, score on the others, and save a model if asked."""
+    check_output(arguments.output, arguments.table)
+    X, y, task, target, encoder = _read_problem(arguments)
+    is_classification = task == "classification"
+    train, test = split_rows(y, is_classification, arguments.test_size, arguments.seed)
+    chosen = {name: getattr(arguments, name) for name in ("model", "embedding", "solver")}
+    model = (BooleanClassifier if is_classification else BooleanRegressor)(
+        encoder=encoder,
+        random_state=arguments.seed,
+        **{name: value for name, value in chosen.items() if value},
+    )
+
+    start = time.perf_counter()
+    model.fit(X.iloc[train], y[train])
+    seconds = time.perf_counter() - start
+    with warnings.catch_warnings(action="ignore", category=UnseenValueWarning):
+        score = model.score(X.iloc[test], y[test])
+        baseline = forest_score(
+            model.encoder_, X, y, train, test, is_classification, arguments.seed
+        )
+    is_refitted = bool(arguments.output) and not arguments.no_refit
+    if is_refitted:
+        model = clone(model).fit(X, y)
+    if arguments.output:
+        model.save(arguments.output)
+
+    _note_words_among_numbers(model.encoder_)
+    explanation = explain(model)
+    column_bits = model.encoder_.column_bits_
+    report = {
+        "task": task,
+        "target": target,
+        "classes": model.classes_.tolist() if is_classification else None,
+        "rows": len(y),
+        "train_rows": len(train),
+        "test_rows": len(test),
+        "columns": X.shape[1],
+        "unused_columns": [name for name, bits in zip(X, column_bits, strict=True) if not bits],
+        "bits": sum(map(len, column_bits)),
+        "metric": "accuracy" if is_classification else "r2",
+        "score": float(score),
+        "baseline": "random forest",
+        "baseline_score": baseline,
+        "constant_score": guess_score(y[train], y[test], is_classification),
+        "fit_seconds": round(seconds, 3),
+        "seed": arguments.seed,
+        "qubits": model.qnn_.num_qubits,
+        "members": len(model.qnn_.members),
+        "weights": model.qnn_.num_weights,
+        "model_rows": len(y) if is_refitted else len(train),
+        "model_file": arguments.output and str(arguments.output),
+        "strongest_terms": [effect.to_dict() for effect in explanation.effects[:_TERMS_SHOWN]],
+    }
+    print(json.dumps(report) if arguments.json else _as_text(report, explanation, arguments))
+
+
+def _read_problem(arguments: Namespace) -> tuple[pd.DataFrame, np.ndarray, str, str, BitEncoder]:
+    if arguments.example:
+        table = pd.concat(tic_tac_toe(), axis=1)
+    else:
+        table = read_table(arguments.table, arguments)
+        check_header_is_not_data(table, arguments.table, arguments)
+    named = {
+        option: [find_column(table, name, f"--{option}") for name in getattr(arguments, option)]
+        for option in ("ignore", "categorical", "continuous")
+    }
+    table = table.drop(columns=named["ignore"])
+    if table.shape[1] < 2:
+        raise ValueError(
+            f"Fitting needs a target and at least one more column, but the table has only "
+            f"{listing(list(table)) or 'ignored ones'}. If it is not split, pass --delimiter."
+        )
+    target = table.columns[-1]
+    if arguments.target is not None:
+        target = find_column(table, arguments.target, "--target")
+    task, is_known, y = read_target(table.pop(target), arguments)
+    if not is_known.all():
+        rows = table.index[~is_known].tolist()
+        note(f"Left out the data rows in which {target!r} is empty: {listing(rows, 5)}.")
+        table = table[is_known]
+    encoder = BitEncoder(
+        categorical=[name for name in named["categorical"] if name in table],
+        continuous=[name for name in named["continuous"] if name in table],
+        case_sensitive=arguments.case_sensitive,
+    )
+    return read_inputs(table, arguments, named["categorical"]), y, task, target, encoder
+
+
+def _note_words_among_numbers(encoder: BitEncoder) -> None:
+    for name, code in zip(encoder.column_names_, encoder.codes_, strict=True):
+        if code.thresholds and (words := [one for one in code.categories if one is not None]):
+            note(
+                f"Column {name!r} holds numbers, but also {listing(words, 3)}, read as categories."
+            )
+
+
+def _as_text(report: dict[str, Any], explanation: Explanation, arguments: Namespace) -> str:
+    classes, unused = report["classes"], report["unused_columns"]
+    task = f"{report['task']} of {report['target']!r}"
+    task += f" into {listing(classes)}" if classes else ""
+    task += "" if arguments.task else " (guessed; change it with --task)"
+    data = "{rows:,} rows; {columns:,} columns as {bits:,} bits".format_map(report)
+    data += f"; unused (constant or identifiers): {listing(unused)}" if unused else ""
+    trained_on = (
+        "all {rows:,} rows" if report["model_rows"] == report["rows"] else "{train_rows:,} rows"
+    )
+    saved = f"{arguments.output}" if arguments.output else "no; pass --output MODEL"
+    lines = [
+        f"Task     {task}",
+        f"Data     {data}",
+        "Model    {members:,} circuits of up to {qubits} qubits, {weights:,} weights, "
+        f"trained on {trained_on}".format_map(report),
+        f"Saved    {saved}",
+        "",
+        f"{'Accuracy' if classes else 'R2'} on {report['test_rows']:,} held-out rows, after "
+        f"training on the other {report['train_rows']:,} (seed {report['seed']})",
+        f"{report['score']:7.3f}  quantum model, exact simulation",
+        f"{report['baseline_score']:7.3f}  random forest",
+        f"{report['constant_score']:7.3f}  always the {'commonest class' if classes else 'mean'}",
+        "",
+        explanation.describe("Strongest terms", explanation.effects[:_TERMS_SHOWN]),
+    ]
+    return "\n".join(lines)

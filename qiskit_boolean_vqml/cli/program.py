@@ -1,0 +1,31 @@
+"""The entry point, which turns errors and warnings into short messages."""
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from .arguments import build_parser
+from .console import note
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run ``boolean-vqml`` and return its exit code: 0, 1 for bad input, or 130 for Ctrl-C."""
+    arguments = build_parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
+            # Each command imports its own libraries, so that --help needs none.
+            importlib.import_module(f".{arguments.command}", __package__).run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (OSError, ValueError, MemoryError) as error:
+        is_about_file = isinstance(error, OSError) and error.filename
+        reason = f"{error.filename}: {error.strerror}." if is_about_file else error  # type: ignore[attr-defined]
+        print(f"boolean-vqml: error: {reason}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,163 @@
+"""The functional ANOVA of a Fourier spectrum over the codes that columns can have.
+
+On one-hot or threshold bits, many spectra agree on every row that can occur. Splitting the
+function into parts that each depend on one set of columns, and average to zero over each of them,
+removes that freedom. Columns are taken to be independent, with their training frequencies.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Indices
+from ..fourier.spectrum import FourierSpectrum
+from .column_code import ColumnCode
+
+MAX_PRODUCTS = 2_000_000
+_ROUNDING = 1e-13
+
+
+class Part(NamedTuple):
+    """The part of a function that belongs to one set of columns: a sum of products.
+
+    Attributes:
+        columns: The columns' indices.
+        factors: For each column, (factors, levels) values that average to zero.
+        choices: (products, columns): which factor of each column a product takes.
+        coefficients: (products, outputs).
+        variance: The part's variance, summed over the outputs.
+    """
+
+    columns: tuple[int, ...]
+    factors: tuple[Floats, ...]
+    choices: Indices
+    coefficients: Floats
+    variance: float
+
+    def table(self) -> Floats:
+        """Return the value at each combination of levels, with a last axis for the outputs."""
+        return _tabulate(self.factors, self.choices, self.coefficients)
+
+
+class _Factor(NamedTuple):
+    """The parity of some bits of one column."""
+
+    column: int
+    place: int
+    mean: float
+
+
+def decompose(
+    spectra: Sequence[FourierSpectrum], codes: Sequence[ColumnCode]
+) -> tuple[Floats, list[Part]]:
+    """Return each output's mean, and the parts that add up to the rest."""
+    products, coefficients, factors, centred = _as_products(spectra, codes)
+    coefficients = _centre(products, coefficients, factors)
+    grams = [(rows * code.shares) @ rows.T for rows, code in zip(centred, codes, strict=True)]
+
+    by_columns = defaultdict(list)
+    for product, row in products.items():
+        by_columns[tuple([factors[i].column for i in product])].append((row, *product))
+    by_columns.pop(())
+    places = np.array([factor.place for factor in factors], dtype=np.int64)
+    parts = []
+    for columns, listed in by_columns.items():
+        rows = np.array(listed)
+        choices, own = places[rows[:, 1:]], coefficients[rows[:, 0]]
+        variance = _variance([grams[column] for column in columns], choices, own)
+        parts.append(Part(columns, tuple([centred[c] for c in columns]), choices, own, variance))
+    return coefficients[0], parts
+
+
+def _as_products(
+    spectra: Sequence[FourierSpectrum], codes: Sequence[ColumnCode]
+) -> tuple[dict[tuple[int, ...], int], Floats, list[_Factor], list[Floats]]:
+    """Write each term as a product of one factor per column; row 0 is the constant."""
+    starts = list(accumulate((code.num_bits for code in codes), initial=0))
+    column_of = [column for column, code in enumerate(codes) for _ in range(code.num_bits)]
+    factors: list[_Factor] = []
+    centred: list[list[Floats]] = [[] for _ in codes]
+    known: dict[tuple[int, ...], int] = {}
+
+    def factor_of(column: int, bits: tuple[int, ...]) -> int:
+        if bits not in known:
+            patterns = codes[column].patterns[:-1, np.subtract(bits, starts[column])]
+            values = 1.0 - 2.0 * (patterns.sum(axis=1) % 2)
+            known[bits] = len(factors)
+            factors.append(_Factor(column, len(centred[column]), values @ codes[column].shares))
+            centred[column].append(values - factors[-1].mean)
+        return known[bits]
+
+    products: dict[tuple[int, ...], int] = {(): 0}
+    entries = []
+    for output, spectrum in enumerate(spectra):
+        for term, value in spectrum.terms.items():
+            groups = groupby(term, column_of.__getitem__)
+            product = tuple([factor_of(column, tuple(bits)) for column, bits in groups])
+            entries.append((products.setdefault(product, len(products)), output, value))
+    coefficients = np.zeros((len(products), len(spectra)))
+    for row, output, value in entries:
+        coefficients[row, output] = value
+    shaped = zip(centred, codes, strict=True)
+    matrices = [np.reshape(rows, (len(rows), code.num_levels)) for rows, code in shaped]
+    return products, coefficients, factors, matrices
+
+
+def _centre(
+    products: dict[tuple[int, ...], int], coefficients: Floats, factors: list[_Factor]
+) -> Floats:
+    """Replace each factor f by (f - mean) + mean, a column at a time, adding to ``products``."""
+    holding = defaultdict(list)
+    for product in products:
+        for position, factor in enumerate(product):
+            holding[factors[factor].column].append((product, position))
+    for column in sorted(holding):
+        sources, targets, means = [], [], []
+        for product, position in holding.pop(column):
+            if abs(mean := factors[product[position]].mean) < _ROUNDING:
+                continue
+            shorter = product[:position] + product[position + 1 :]
+            if shorter not in products:
+                products[shorter] = len(products)
+                for later in range(position, len(shorter)):
+                    holding[factors[shorter[later]].column].append((shorter, later))
+            sources.append(products[product])
+            targets.append(products[shorter])
+            means.append(mean)
+        if len(products) > MAX_PRODUCTS:
+            raise ValueError(
+                f"The model's terms join so many columns that they split into more than "
+                f"{MAX_PRODUCTS:,} products. Read its spectrum instead, or pass max_degree."
+            )
+        if len(products) > len(coefficients):
+            coefficients = np.pad(
+                coefficients, ((0, 2 * len(products) - len(coefficients)), (0, 0))
+            )
+        np.add.at(coefficients, targets, coefficients[sources] * np.array(means)[:, None])
+    return coefficients
+
+
+def _variance(grams: list[Floats], choices: Indices, coefficients: Floats) -> float:
+    if len(choices) == 1:  # always so for columns that are bits
+        squares = [gram[i, i] for gram, i in zip(grams, choices[0].tolist(), strict=True)]
+        return float(np.prod(squares) * (coefficients[0] @ coefficients[0]))
+    variance = 0.0
+    for start in range(0, len(choices), 256):
+        block = slice(start, start + 256)
+        overlaps = coefficients[block] @ coefficients.T
+        for gram, chosen in zip(grams, choices.T, strict=True):
+            overlaps *= gram[chosen[block]][:, chosen]
+        variance += overlaps.sum()
+    return max(0.0, float(variance))
+
+
+def _tabulate(factors: Sequence[Floats], choices: Indices, coefficients: Floats) -> Floats:
+    if not factors:
+        return coefficients.sum(axis=0)
+    used = np.unique(choices[:, 0])
+    groups = (choices[:, 0] == factor for factor in used)
+    rest = [_tabulate(factors[1:], choices[rows, 1:], coefficients[rows]) for rows in groups]
+    return np.tensordot(factors[0][used].T, np.array(rest), axes=1)

@@ -1,0 +1,26 @@
+"""Writing a file so that a failure leaves the old one intact."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+
+def replace_file(path: str | os.PathLike[str], content: bytes) -> None:
+    """Put ``content`` at ``path`` in one step, keeping links and permissions."""
+    if Path(path).exists() and not Path(path).is_file():  # a pipe or device cannot be replaced
+        Path(path).write_bytes(content)
+        return
+    target = Path(path).resolve()
+    try:
+        with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
+            draft = Path(folder, target.name)
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:  # name the user's file, not the draft
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
