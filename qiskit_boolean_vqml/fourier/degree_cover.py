@@ -59,7 +59,7 @@ class _Cover:
         members = comb(num_bits, degree) // len(self.reach) + 1
         affordable = _ENTRIES_PER_STEP // (len(self.partners[0]) * num_bits)
         self.candidates = max(1, min(_MOST_CANDIDATES, affordable, _SEARCH_EFFORT // members))
-        self.passes = 2 if members < _SEARCH_EFFORT // 20 else 0
+        self.passes = 2 if affordable and members < _SEARCH_EFFORT // 20 else 0
 
     def rank(self, subsets: Indices) -> Indices:
         """Number subsets, given along the last axis, in colexicographic order."""
@@ -113,7 +113,9 @@ class _Cover:
     def _gains(self, members: Indices, slot_sets: Indices) -> Indices:
         """Count, for each candidate and bit, the open terms it makes with the given slots."""
         stems = self.rank(members.take(slot_sets, axis=1))
-        return self.is_open.take(stems.T, axis=0).sum(axis=0, dtype=np.int32)
+        return self.is_open.take(stems.T, axis=0).sum(
+            axis=0, dtype=np.min_scalar_type(len(slot_sets))
+        )
 
     def close(self, member: Indices) -> None:
         """Mark a member's terms as reached."""

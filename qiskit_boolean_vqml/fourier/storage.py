@@ -175,13 +175,28 @@ class TermsView(Mapping[Term, float]):
         raise KeyError(term)
 
     def items(self) -> ItemsView[Term, float]:
-        return dict(items(self._store.blocks())).items()
+        return _Items(self)
 
     def values(self) -> ValuesView[float]:
-        return dict(items(self._store.blocks())).values()
+        return _Values(self)
 
     def __repr__(self) -> str:
         return repr(dict(self.items()))
+
+
+class _Items(ItemsView[Term, float]):
+    _mapping: TermsView
+
+    def __iter__(self) -> Iterator[tuple[Term, float]]:
+        return items(self._mapping._store.blocks())
+
+
+class _Values(ValuesView[float]):
+    _mapping: TermsView
+
+    def __iter__(self) -> Iterator[float]:
+        for _, values in self._mapping._store.blocks():
+            yield from values.tolist()
 
 
 def items(blocks: Iterable[Block]) -> Iterator[tuple[Term, float]]:

@@ -15,6 +15,9 @@ _STEPS_PER_ROUND = 150
 _ROUNDS = 20
 _WORK_PER_DESCENT = 1 << 30  # steps times the cube of the dimension
 _STALLED = 1e-5
+_NEARLY_EXACT = 1e-7
+_LARGEST_POLISHED = 32
+_POLISH_STEPS = 200  # for all descents on one orbit together
 _NUDGE = 0.02  # symmetric starts are often saddle points
 
 
@@ -35,6 +38,7 @@ class Orbit:
         self, target: Mapping[Term, float], columns: Sequence[int], eigenvalues: Floats
     ) -> None:
         self.columns, self.eigenvalues = tuple(columns), eigenvalues
+        self._polish_steps = _POLISH_STEPS
         triples = [self.columns[at : at + 3] for at in range(0, len(columns), 3)]
         numbers, lengths, number_of = [], [], {}
         for qubit, bits in enumerate(triples):
@@ -86,19 +90,45 @@ class Orbit:
             )
             vectors, _ = _turned(vectors, found.x)
             steps_left -= found.nfev
+            if found.fun < _NEARLY_EXACT and size <= _LARGEST_POLISHED and self._polish_steps:
+                return self._polished(vectors, tolerance / 10)
             stalled = found.fun >= before * (1 - _STALLED)
-            if stalled or steps_left <= 0 or self.is_exact(vectors, tolerance / 100):
+            if stalled or steps_left <= 0 or self.is_exact(vectors, tolerance / 10):
                 break
             before = found.fun
         return min(vectors, self.start, key=self.squared_error)
+
+    def _polished(self, vectors: Complexes, tolerance: float) -> Complexes:
+        """Take Levenberg-Marquardt steps, which reach the last digits where L-BFGS crawls."""
+        terms = np.unique(self.term_of)
+        readers = np.array([to_matrix(self.factors * (self.term_of == term)) for term in terms])
+        damping = 1.0
+        while self._polish_steps and damping < 1e9 and not self.is_exact(vectors, tolerance):
+            self._polish_steps -= 1
+            residual = self.residual(vectors)[terms]
+            pulled = 4 / len(vectors) * self.eigenvalues[:, None] * vectors.conj().T @ readers
+            jacobian = _as_step(pulled @ vectors)
+            normal = jacobian @ jacobian.T
+            normal += (damping * (residual @ residual) + 1e-18) * np.eye(len(terms))
+            trial, _ = _turned(vectors, -np.linalg.solve(normal, residual) @ jacobian)
+            if self.squared_error(trial) < self.squared_error(vectors):
+                vectors, damping = trial, damping / 3
+            else:
+                damping *= 4
+        return vectors
 
     def _loss(self, step: Floats, centre: Complexes) -> tuple[float, Floats]:
         vectors, inverse = _turned(centre, step)
         residual = self.residual(vectors)
         slope = to_matrix(2 * residual[self.term_of] * self.factors) / len(centre)
         pulled = 4 * (inverse * self.eigenvalues) @ vectors.conj().T @ slope @ centre @ inverse
-        gradient = pulled.real.T - pulled.real - pulled.imag.T - pulled.imag
-        return float(residual @ residual), gradient.ravel() / 2
+        return float(residual @ residual), _as_step(pulled)
+
+
+def _as_step(pulled: Complexes) -> Floats:
+    """Return the gradient of ``Re Tr[pulled K]`` with respect to the step that gives K."""
+    gradient = (pulled.real - pulled.imag).swapaxes(-1, -2) - pulled.real - pulled.imag
+    return gradient.reshape(*pulled.shape[:-2], -1) / 2
 
 
 def _turned(centre: Complexes, step: Floats) -> tuple[Complexes, Complexes]:

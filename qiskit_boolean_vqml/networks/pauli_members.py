@@ -4,7 +4,6 @@ A term is written here by its places in the member's columns. Place p lies on th
 p for the phase embedding, and on axis X, Y or Z of qubit p // 3 for QRAC.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -69,8 +68,6 @@ def place_terms(
         owned[owner].append(index)
     members = []
     for layout, indices in zip(layouts, owned, strict=True):
-        if len(layouts) > 1:
-            layout = _busiest_first(layout, [terms[index] for index in indices])
         place = {
             bit: capacity * qubit + axis
             for qubit, bits in enumerate(layout)
@@ -79,13 +76,6 @@ def place_terms(
         placed = {tuple(sorted(map(place.__getitem__, terms[index]))): index for index in indices}
         members.append((columns_of(layout, capacity, trim=len(layouts) == 1), placed))
     return members
-
-
-def _busiest_first(layout: Layout, terms: Sequence[Term]) -> Layout:
-    """Order qubits and axes by use, so that different members come to need the same Paulis."""
-    uses = Counter(chain.from_iterable(terms))
-    qubits = [sorted(bits, key=uses.__getitem__, reverse=True) for bits in layout]
-    return sorted(qubits, key=lambda bits: [uses[bit] for bit in bits], reverse=True)
 
 
 @dataclass
