@@ -34,11 +34,7 @@ class Connection:
         self.mode = mode if isinstance(mode, Session) else None
         self.backend = Estimator(mode).backend()
         self.service = self.backend.service if isinstance(self.backend, IBMBackend) else None
-        self._runner = self.backend
-        if not isinstance(self.backend, IBMBackend):
-            self._runner = SplittingSimulator(self.backend)
-            # A local session only carries its backend, so one like it can carry the stand-in.
-            self._reopen()
+        self._simulator = SplittingSimulator(self.backend) if self.service is None else None
 
     def check_open(self) -> None:
         """Refuse to go on after closing, which Runtime's local mode would let pass."""
@@ -48,9 +44,16 @@ class Connection:
                 "open a new session or batch."
             )
 
-    def submit(self, pubs: list[Any], options: EstimatorOptions, precision: float) -> Any:
-        """Send one job."""
-        return Estimator(self.mode or self._runner, options).run(pubs, precision=precision)
+    def submit(
+        self, pubs: list[Any], qubits: frozenset[int], options: EstimatorOptions, precision: float
+    ) -> Any:
+        """Send one job, whose observables act only on ``qubits``."""
+        mode = self.mode or self.backend
+        if self._simulator is not None:
+            simulator = self._simulator.watching(qubits)
+            # A local session only carries its backend, so one like it can carry the stand-in.
+            mode = simulator if self.mode is None else type(self.mode)(simulator)
+        return Estimator(mode, options).run(pubs, precision=precision)
 
     def find(self, tag: str, job_id: str | None) -> Any | None:
         """Return a job submitted earlier, or None if the service does not have it."""
@@ -65,17 +68,13 @@ class Connection:
 
     def renew(self, mode: Session | None, error: Exception) -> None:
         """After an error in ``mode``, replace it if it has expired and is still in use."""
-        if mode is None or mode is not self.mode:
+        if mode is not self.mode:
             return
-        if _EXPIRED_MESSAGE.search(str(error)) or mode.status() in _EXPIRED_STATES:
-            self._reopen()
+        if mode and (_EXPIRED_MESSAGE.search(str(error)) or mode.status() in _EXPIRED_STATES):
+            self.mode = type(mode)(self.backend, max_time=mode._max_time)
 
     def close(self) -> None:
         """Close a session or batch opened here. The caller's own is left to the caller."""
         self._closed = True
         if self.mode is not None and self.mode is not self._given:
             self.mode.close()
-
-    def _reopen(self) -> None:
-        if self.mode is not None:
-            self.mode = type(self.mode)(self._runner, max_time=self.mode._max_time)

@@ -18,6 +18,7 @@ from qiskit_ibm_runtime.exceptions import (
     RuntimeInvalidStateError,
     RuntimeJobFailureError,
     RuntimeJobMaxTimeoutError,
+    RuntimeJobTimeoutError,
 )
 from qiskit_ibm_runtime.options_models import EstimatorOptions
 from tqdm.auto import tqdm
@@ -33,6 +34,8 @@ _SERVICE_ERRORS = (OSError, ApiError, IBMApiError, IBMRuntimeError, RuntimeJobFa
 _FINAL_ERRORS = (RuntimeInvalidStateError, RuntimeJobMaxTimeoutError)
 # A connection that held for this many seconds was working, so its loss starts a new count.
 _HEALTHY_WAIT = 300
+# Seconds that an interrupted call gives its local jobs.
+_GRACE = 3
 
 T = TypeVar("T")
 
@@ -96,6 +99,8 @@ class Dispatcher:
         deadline = None if timeout is None else time.monotonic() + timeout
         errors: list[Exception] = []
         try:
+            # Since `start`, another user of the journal may have written off one of the jobs.
+            self._submit_all(call, self.sort(call.tasks)[1], failures=0)
             with self._bar("Waiting", len(call.waiting)) as bar:
                 while call.waiting:
                     tag, failures = call.waiting[0]
@@ -111,6 +116,8 @@ class Dispatcher:
                             self._submit_all(call, self.sort(call.tasks)[1], failures + 1)
                         except BudgetExceededError as refusal:
                             errors.append(refusal)
+        except RuntimeJobTimeoutError:
+            raise
         except BaseException:
             self._save_finished(call)
             raise
@@ -133,10 +140,12 @@ class Dispatcher:
                     self._sent[tag].job.cancel()
 
     def _submit_all(self, call: Call, tasks: list[Task], failures: int) -> None:
+        if not tasks:
+            return
         self.connection.check_open()
         jobs = pack(tasks, call.packer, self.limits)
         needed = sum(job.cost.shots for job in jobs)
-        if jobs and self.max_shots is not None and self.journal.shots + needed > self.max_shots:
+        if self.max_shots is not None and self.journal.shots + needed > self.max_shots:
             raise BudgetExceededError(
                 f"This work needs {needed:,} shots and {self.journal.shots:,} are spent, which "
                 f"passes max_shots={self.max_shots:,}, so it was not submitted. Raise max_shots or "
@@ -158,7 +167,7 @@ class Dispatcher:
         for attempt in range(self.max_retries + 1):
             mode = self.connection.mode
             try:
-                job = self.connection.submit(pubs, options, packed.tariff.precision)
+                job = self.connection.submit(pubs, packed.qubits, options, packed.tariff.precision)
             except BaseException as error:
                 job = self._after_failed_submit(tag, error, attempt)
             if job is not None:
@@ -203,10 +212,12 @@ class Dispatcher:
             if deadline is not None:
                 job.wait_for_final_state(timeout=max(0, deadline - time.monotonic()))
             try:
-                return job.result()
+                # The service deletes results: a private job's once read, any other's in time.
+                return job.result() or RuntimeJobFailureError("The job's result has been deleted.")
             except Exception as error:
                 failed = isinstance(error, (RuntimeJobFailureError, *_FINAL_ERRORS))
-                if failed or job.status() in ("ERROR", "CANCELLED"):
+                deleted = getattr(error, "status_code", None) == 404
+                if failed or deleted or job.status() in ("ERROR", "CANCELLED"):
                     return error
                 raise
 
@@ -225,12 +236,14 @@ class Dispatcher:
         del self._sent[tag]
 
     def _save_finished(self, call: Call) -> None:
-        """On the way out, record local jobs that have finished: they end with the process."""
+        """On the way out, record the local jobs that finish soon, as no rerun can find them."""
         if self.connection.service is None:
+            deadline = time.monotonic() + _GRACE
             for tag, _ in call.waiting:
                 with suppress(Exception):
-                    if self._sent[tag].job.done():
-                        self._record(tag, self._sent[tag].job.result())
+                    job = self._sent[tag].job
+                    job.wait_for_final_state(timeout=max(0, deadline - time.monotonic()))
+                    self._record(tag, job.result())
 
     def _persist(self, request: Callable[[], T]) -> T:
         """Repeat a request that costs nothing until the connection is back, within bounds."""

@@ -1,10 +1,11 @@
 """Digests of what a circuit computes, equal across processes and parameter names."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 
 import numpy as np
-from qiskit.circuit import Parameter, ParameterExpression, QuantumCircuit
+from qiskit.circuit import AnnotatedOperation, Parameter, ParameterExpression, QuantumCircuit
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Operator
 
@@ -37,6 +38,12 @@ def _describe(
             )
         if gate.is_standard_gate() or gate.name in _DIRECT:
             yield f";{gate.name}{qubits}{[_value(value, positions) for value in gate.params]}"
+        elif isinstance(gate.operation, AnnotatedOperation):
+            base = QuantumCircuit(gate.operation.base_op.num_qubits)
+            base.append(gate.operation.base_op, base.qubits)
+            yield f";{gate.operation.modifiers}{qubits}("
+            yield from _describe(base, list(range(base.num_qubits)), positions)
+            yield ")"
         elif (definition := getattr(gate.operation, "definition", None)) is not None:
             # Names of composite gates are arbitrary, and often count up within a process.
             yield from _describe(definition, qubits, positions)
@@ -56,12 +63,14 @@ def _value(value: object, positions: dict[Parameter, int]) -> str:
         return f"p{positions[value]}"
     if isinstance(value, ParameterExpression):
         # How an expression prints depends on names and on the Qiskit version; its values do not.
+        # A few values identify a smooth expression, but not one with a kink.
+        text = str(value) if re.search(r"(abs|sign)\(", str(value)) else ""
         used = sorted(value.parameters, key=positions.__getitem__)
         samples = [
             complex(value.bind_all({p: _probe(positions[p], trial) for p in used}))
             for trial in range(4)
         ]
-        return f"{[positions[p] for p in used]}{[f'{sample:.12g}' for sample in samples]}"
+        return f"{text}{[positions[p] for p in used]}{[f'{sample:.12g}' for sample in samples]}"
     return np.asarray(value, dtype="<c16").tobytes().hex()
 
 

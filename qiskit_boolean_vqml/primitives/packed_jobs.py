@@ -61,11 +61,14 @@ class PackedJob:
         rows = (row for rows in self.rows.values() for row in rows)
         return min(task.position for row in rows for task in row if task)
 
+    @property
+    def qubits(self) -> frozenset[int]:
+        """The physical qubits that it uses."""
+        return frozenset().union(*(slot for arrangement in self.rows for _, slot in arrangement))
+
     def build(self, packer: Packer) -> tuple[list[Any], list[Entry]]:
         """Return the ISA pubs, and where each copy's results will be."""
-        width = packer.device.num_qubits
-        if packer.device.all_to_all:
-            width = 1 + max(max(slot) for arrangement in self.rows for _, slot in arrangement)
+        width = 1 + max(self.qubits) if packer.device.all_to_all else packer.device.num_qubits
         pubs: list[Any] = []
         entries: list[Entry] = []
         for arrangement, rows in self.rows.items():
@@ -116,12 +119,14 @@ def read_results(
     """Cut a job's results into those of its copies."""
     tables = []
     for pub in result:
-        evs, scales = pub.data.evs, np.ones(pub.data.shape)
+        evs, stds, scales = pub.data.evs, pub.data.stds, np.ones(pub.data.shape)
         if "ensemble_standard_error" in pub.data:
             # Runtime reports s * raw and s * sqrt((1 - raw^2) / shots), which gives s back.
             squares = evs**2 + shots * pub.data.ensemble_standard_error**2
             scales = np.sqrt(np.maximum(squares, 1)).round(9)
-        tables.append(np.array([evs, pub.data.stds, scales]).reshape(3, -1))
+            # The spread of a few twirls can fall far below the shot noise by chance.
+            stds = np.maximum(stds, pub.data.ensemble_standard_error)
+        tables.append(np.array([evs, stds, scales]).reshape(3, -1))
     return {key: Measurement(*tables[pub][:, start:stop]) for key, pub, start, stop in entries}
 
 

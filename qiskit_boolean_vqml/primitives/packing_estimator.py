@@ -104,10 +104,9 @@ class PackingEstimator(BaseEstimatorV2):
         Tariff.of(precision, self._final_options())
         self._packer = Packer(
             self.backend.target,
-            _usable_width(self.backend),
+            *_room(self.backend, max_copies),
             gap=as_count(gap, "gap", 0),
             max_error_ratio=max_error_ratio,
-            max_copies=None if max_copies is None else as_count(max_copies, "max_copies"),
             optimization_level=optimization_level,
         )
         self._dispatcher = Dispatcher(
@@ -223,16 +222,19 @@ def _own_options(
             "options must be a dictionary or qiskit_ibm_runtime.options_models.EstimatorOptions, "
             f"got {type(options).__module__}.{type(options).__name__}."
         )
-    options = options.model_copy(deep=True)
+    own = EstimatorOptions.model_copy(options, deep=True)
     is_ideal = isinstance(backend, AerSimulator) and backend.options.noise_model is None
-    if is_ideal and "resilience_level" not in options.model_fields_set:
-        options.resilience_level = 0
-    return options
+    if is_ideal and "resilience_level" not in own.model_fields_set:
+        own.resilience_level = 0
+    return own
 
 
-def _usable_width(backend: BackendV2) -> int:
-    if not isinstance(backend, AerSimulator) or backend.coupling_map is not None:
-        return backend.num_qubits
-    # Copies must not escape a noise model by landing on qubits that it does not cover.
-    noisy = getattr(backend.options.noise_model, "noise_qubits", None)
-    return max(noisy) + 1 if noisy else _SIMULATOR_QUBITS
+def _room(backend: BackendV2, max_copies: int | None) -> tuple[int, int]:
+    """Return how many qubits and how many copies a circuit may have."""
+    width = backend.num_qubits or _SIMULATOR_QUBITS
+    if isinstance(backend, AerSimulator) and backend.coupling_map is None:
+        width = max(width, _SIMULATOR_QUBITS)
+        # Further copies would escape a noise model that names its qubits.
+        if getattr(backend.options.noise_model, "noise_qubits", None):
+            return width, 1
+    return width, width if max_copies is None else as_count(max_copies, "max_copies")

@@ -46,7 +46,7 @@ class Basis:
 
 
 class Copy(NamedTuple):
-    """One binding of a pub's circuit in one basis, which adds ``weights @ terms`` to ``outputs``."""
+    """One binding of a pub's circuit in one basis. It adds ``weights @ terms`` to ``outputs``."""
 
     binding: int
     basis: Basis

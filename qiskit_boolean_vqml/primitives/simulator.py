@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from qiskit_aer.noise import NoiseModel
 from ..arrays import Floats
 from ..transpiler.line_search import interaction_graph
 
-# Above these widths a dense state is slower than a matrix product state, with and without noise.
-_DENSE_QUBITS = {True: 12, False: 22}
+# Up to this width, Aer's overhead for each circuit outweighs the simulation.
+_BUNDLE_QUBITS = 4
 
 
 class SplittingSimulator(AerSimulator):
@@ -36,11 +36,18 @@ class SplittingSimulator(AerSimulator):
         self.name = backend.name
         self._noise = _LocalNoise(backend)
         self._rng: np.random.Generator | None = None
+        self._watched: frozenset[int] = frozenset()
 
     @cached_property
     def target(self) -> Target:
         """The target of the backend that this stands in for."""
         return self._source.target
+
+    def watching(self, qubits: frozenset[int]) -> "SplittingSimulator":
+        """Return a copy that simulates the groups that hold any of ``qubits``. Others read 0."""
+        twin = copy.copy(self)
+        twin._watched = qubits
+        return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SplittingSimulator":
         # Runtime copies the simulator for each job, which gives the job its own random stream.
@@ -76,7 +83,7 @@ class SplittingSimulator(AerSimulator):
     ) -> list[list[str]]:
         num_bindings = max(map(len, binds.values()), default=1)
         outcomes = np.zeros((num_bindings * shots, -(-circuit.num_clbits // 8)), dtype=np.uint8)
-        for qubits, piece, clbits in _pieces(circuit):
+        for qubits, piece, clbits in _pieces(circuit, self._watched):
             bits = self._sample_piece(qubits, piece, binds, num_bindings, shots, rng)
             for column, clbit in zip(bits.T, clbits, strict=True):
                 outcomes[:, -1 - clbit // 8] |= column << clbit % 8
@@ -93,11 +100,11 @@ class SplittingSimulator(AerSimulator):
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Return one row of bits for each shot of each binding."""
-        noise = self._noise.on(qubits)
+        noise = self._noise.on(qubits, frozenset(piece.count_ops()))
         simulator = self._noise.simulator
         method = simulator.options.method
-        if method == "automatic" and len(qubits) > _DENSE_QUBITS[noise is not None]:
-            method = "matrix_product_state"
+        if method == "automatic":
+            method = _method(len(qubits), noisy=noise is not None)
         own = {parameter: binds[parameter] for parameter in piece.parameters}
         result = simulator.run(
             piece,
@@ -126,14 +133,17 @@ class _LocalNoise:
 
     def __init__(self, backend: BackendV2) -> None:
         self._backend = backend
+        self.on = lru_cache(1024)(self._restrict)
 
     @cached_property
     def simulator(self) -> AerSimulator:
         if isinstance(self._backend, AerSimulator):
             return self._backend
+        if self._backend.num_qubits is None:  # an ideal simulator such as Qiskit's own
+            return AerSimulator()
         return AerSimulator(noise_model=NoiseModel.from_backend(self._backend))
 
-    def on(self, qubits: frozenset[int]) -> NoiseModel | None:
+    def _restrict(self, qubits: frozenset[int], names: frozenset[str]) -> NoiseModel | None:
         """Aer serializes its whole noise model for every run, which takes seconds when wide."""
         model = self.simulator.options.noise_model
         if model is None or model.is_ideal():
@@ -142,14 +152,27 @@ class _LocalNoise:
         local._local_quantum_errors = {
             name: {at: error for at, error in errors.items() if qubits.issuperset(at)}
             for name, errors in model._local_quantum_errors.items()
+            if name in names
         }
         local._local_readout_errors = {
             at: error for at, error in model._local_readout_errors.items() if qubits.issuperset(at)
         }
+        if "delay" not in names:
+            # Only delays make Aer add errors of its own, after which it must serialize afresh.
+            local.to_dict = cache(local.to_dict)
         return local
 
 
-def _pieces(circuit: QuantumCircuit) -> list[tuple[frozenset[int], QuantumCircuit, list[int]]]:
+def _method(num_qubits: int, noisy: bool) -> str:
+    """Choose Aer's method. Its own choice ignores that a device's circuits entangle little."""
+    if noisy and num_qubits <= 8:
+        return "density_matrix"
+    return "statevector" if num_qubits <= (12 if noisy else 22) else "matrix_product_state"
+
+
+def _pieces(
+    circuit: QuantumCircuit, watched: frozenset[int]
+) -> list[tuple[frozenset[int], QuantumCircuit, list[int]]]:
     """Return each group's qubits, its gates on those same qubits, and the bits that it measures."""
     index = {qubit: position for position, qubit in enumerate(circuit.qubits)}
     gates = [
@@ -158,11 +181,19 @@ def _pieces(circuit: QuantumCircuit) -> list[tuple[frozenset[int], QuantumCircui
         if gate.name != "barrier"
     ]
     pairs = [(at[0], other) for _, at in gates for other in at[1:]]
-    groups = rx.connected_components(interaction_graph(circuit.num_qubits, pairs))
+    groups: list[set[int]] = []
+    for group in sorted(rx.connected_components(interaction_graph(len(index), pairs)), key=len):
+        if watched.isdisjoint(group):
+            continue
+        if groups and len(groups[-1]) + len(group) <= _BUNDLE_QUBITS:
+            groups[-1] |= group
+        else:
+            groups.append(group)
     group_of = {qubit: number for number, group in enumerate(groups) for qubit in group}
     contents: list[list[CircuitInstruction]] = [[] for _ in groups]
     for gate, at in gates:
-        contents[group_of[at[0]]].append(gate)
+        if at[0] in group_of:
+            contents[group_of[at[0]]].append(gate)
     pieces = []
     for group, content in zip(groups, contents, strict=True):
         clbits = list(dict.fromkeys(clbit for gate in content for clbit in gate.clbits))

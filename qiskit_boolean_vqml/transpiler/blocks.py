@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from qiskit.circuit import Barrier, QuantumCircuit
 from qiskit.transpiler import CouplingMap, PassManager, Target, generate_preset_pass_manager
+from qiskit.transpiler.passes import Optimize1qGatesDecomposition
 
 from .slots import Footprint, SlotFinder
 
 # Fractional gates are left out: their angles have a limited range, and twirling refuses them.
-_BASIS = ("rz", "sx", "x", "cx", "cz", "ecr")
+_ENTANGLERS = ("cx", "cz", "ecr")
+_BASIS = ("rz", "sx", "x", *_ENTANGLERS)
 _MAX_BLOCKS = 10_000
 
 
@@ -40,23 +42,42 @@ class BlockCompiler:
         self._target, self._slots, self._level = target, slots, optimization_level
         self._device = slots.device
         self._basis = [name for name in _BASIS if name in target]
-        if self._device.all_to_all and "cx" in self._basis:
-            self._basis = [name for name in self._basis if name not in ("cz", "ecr")]
+        if not {"rz", "sx"} <= set(self._basis):
+            raise ValueError(
+                "Runtime's estimator needs a backend with the gates rz and sx, got one with "
+                f"{sorted(target.operation_names)}. Choose a more recent backend."
+            )
         self._blocks: dict[tuple, Block] = {}
 
     def block(self, circuit: QuantumCircuit, digest: bytes, measured: Sequence[int]) -> Block:
         """Transpile the qubits that have gates or are ``measured``, once for each ``digest``."""
         used = tuple(sorted(_active(circuit).union(measured)))
         key = digest, used, circuit.layout is not None
-        # Putting it back last keeps the blocks in order of use, so the stalest is dropped.
-        self._blocks[key] = self._blocks.pop(key, None) or self._compile(circuit, used)
+        if key not in self._blocks:
+            self._blocks[key] = self._compile(circuit, used)
         if len(self._blocks) > _MAX_BLOCKS:
             del self._blocks[next(iter(self._blocks))]
         return self._blocks[key]
 
     def orient(self, packed: QuantumCircuit) -> QuantumCircuit:
-        """Turn round the gates that run against a one-way coupler."""
-        return packed if self._is_native(packed) else self._orienter.run(packed)
+        """Rewrite the gates whose coupler runs the other way, or has another native gate."""
+        if self._is_native(packed):
+            return packed
+        single = [name for name in self._basis if name not in _ENTANGLERS]
+        oriented = packed.copy_empty_like()
+        for gate in packed.data:
+            at = _indices(packed, gate.qubits)
+            if gate.name not in _ENTANGLERS or self._target.instruction_supported(gate.name, at):
+                oriented._append(gate)
+                continue
+            native, pair = next(
+                (name, pair)
+                for name in (gate.name, *_ENTANGLERS)
+                for pair in ((0, 1), (1, 0))
+                if self._target.instruction_supported(name, (at[pair[0]], at[pair[1]]))
+            )
+            oriented.compose(_rewrite(gate.name, (*single, native), pair), at, inplace=True)
+        return Optimize1qGatesDecomposition(single)(oriented)
 
     def _compile(self, circuit: QuantumCircuit, used: tuple[int, ...]) -> Block:
         if len(used) > self._device.alive.sum():
@@ -103,14 +124,22 @@ class BlockCompiler:
     def _router(self) -> PassManager:
         couplers = CouplingMap(np.argwhere(np.isfinite(self._device.coupler)).tolist())
         return generate_preset_pass_manager(
-            self._level, basis_gates=self._basis, coupling_map=couplers, seed_transpiler=0
+            self._level,
+            basis_gates=self._basis,
+            coupling_map=couplers,
+            layout_method="default" if self._level else "sabre",
+            seed_transpiler=0,
         )
 
-    @cached_property
-    def _orienter(self) -> PassManager:
-        return generate_preset_pass_manager(
-            1, target=self._target, layout_method="trivial", routing_method="none"
-        )
+
+@cache
+def _rewrite(gate: str, basis: tuple[str, ...], pair: tuple[int, int]) -> QuantumCircuit:
+    """Write a two-qubit gate for a coupler that has one native gate, in one direction."""
+    circuit = QuantumCircuit(2)
+    getattr(circuit, gate)(0, 1)
+    return generate_preset_pass_manager(
+        1, basis_gates=list(basis), coupling_map=CouplingMap([pair]), initial_layout=[0, 1]
+    ).run(circuit)
 
 
 def _indices(circuit: QuantumCircuit, qubits: Sequence) -> tuple[int, ...]:

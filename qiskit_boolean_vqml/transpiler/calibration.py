@@ -72,6 +72,8 @@ def _costs(target: Target, names: list[str], shape: tuple[int, ...]) -> Floats:
     if not names or any(None in target[name] for name in names):
         return np.zeros(shape)
     errors = np.ones(shape)
+    # A simulator may be used beyond the width that it reports.
+    errors[target.num_qubits or 0 :] = 0
     reported = [
         (qubits, np.nan if properties is None or properties.error is None else properties.error)
         for name in names

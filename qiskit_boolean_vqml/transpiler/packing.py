@@ -30,15 +30,15 @@ class Packer:
         self,
         target: Target,
         num_qubits: int,
+        max_copies: int,
         *,
         gap: int,
         max_error_ratio: float,
-        max_copies: int | None,
         optimization_level: int,
     ) -> None:
         self.device = Calibration(target, num_qubits)
         self._slots = SlotFinder(self.device, gap, max_error_ratio)
-        self._max_copies = max_copies or num_qubits
+        self._max_copies = max_copies
         self.compiler = BlockCompiler(target, self._slots, optimization_level)
         self._fill = lru_cache(1024)(self._slots.fill)
         self.circuit = lru_cache(256)(self._join)

@@ -20,13 +20,11 @@ class LineLayoutPlugin(PassManagerStagePlugin):
         from .line import LineLayout
 
         config, target = pass_manager_config, pass_manager_config.target
-        if config.coupling_map is not None and (
-            target is None or target.build_coupling_map() is None
-        ):
-            target = Target.from_configuration(["cx"], coupling_map=config.coupling_map)
         stage = PassManager([SetLayout(config.initial_layout)])
         if config.coupling_map is None:
             return stage
+        if not target:  # a coupling map given without gates
+            target = Target.from_configuration(["cx"], coupling_map=config.coupling_map)
         if config.initial_layout is None:
             stage.append(LineLayout(target))
         return stage + generate_embed_passmanager(target)

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.quantum_info import hellinger_fidelity
+from qiskit_aer import AerSimulator
+from qiskit_aer.primitives import SamplerV2
+from qiskit_ibm_runtime.fake_provider import FakeNairobiV2
+
+from qiskit_boolean_vqml.primitives.simulator import SplittingSimulator
+
+
+@pytest.mark.parametrize("delay", [0, 160_000])
+def test_pieces_sampled_apart_follow_aers_distribution_for_the_whole(delay):
+    backend = FakeNairobiV2()
+    circuit = QuantumCircuit(7, 9)
+    angle = Parameter("a")
+    circuit.x([0, 2, 6])
+    circuit.sx(4)
+    circuit.rz(angle, 4)
+    circuit.sx(4)
+    for _ in range(15):
+        circuit.cx([0, 1, 4, 5], [1, 2, 5, 6])
+    if delay:
+        circuit.delay(delay, [0, 6])
+    circuit.barrier()
+    circuit.measure(range(7), [8, 0, 3, 1, 6, 2, 5])
+
+    def counts(simulator):
+        sampler = SamplerV2.from_backend(simulator, seed=1, default_shots=20_000)
+        bits = sampler.run([(circuit, [[0.0], [2.0]])]).result()[0].data.c
+        return [bits.get_counts(index) for index in range(2)]
+
+    split = counts(SplittingSimulator(backend).watching(frozenset(range(7))))
+    whole = counts(AerSimulator.from_backend(backend, method="density_matrix"))
+    ideal = counts(AerSimulator())
+    assert np.min(list(map(hellinger_fidelity, split, whole))) > 0.995
+    assert np.max(list(map(hellinger_fidelity, split, ideal))) < 0.8
