@@ -16,8 +16,8 @@ from .rule_search import Style
 
 # Few, nearly unshrunk rules suit a target that obeys rules; many shrunk ones suit a diffuse one.
 STYLES = (
-    Style(ridge=0.05, relief=1.0, rarity=0.85, per_step=0.15),
-    Style(ridge=1.0, relief=0.3, rarity=0.6, per_step=0.3),
+    Style(ridge=0.1, relief=1.0, rarity=0.95, per_step=0.1),
+    Style(ridge=1.5, relief=0.1, rarity=0.3, per_step=0.8),
 )
 PENALTIES = 0.5 * 0.75 ** np.arange(32)
 MAX_RULES = 2000
@@ -39,11 +39,11 @@ class Growth:
     Attributes:
         polynomials: One for each output.
         validation_error: The held-out squared error (of probabilities, for classes) as a share of
-            the targets' variance, or NaN if nothing was held out.
+            the targets' variance, or None if nothing was held out.
     """
 
     polynomials: list[Polynomial]
-    validation_error: float
+    validation_error: float | None
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,12 @@ def grow_polynomials(
     Real targets should be standardised. The result does not depend on ``n_jobs``.
     """
     rng = np.random.default_rng(seed)
-    num_rows, num_bits = problem.bits.shape
     hints = parity_rules([], max_degree)
-    if not num_bits or not np.ptp(problem.targets, axis=0).any():
+    if not np.ptp(problem.targets, axis=0).any():
         constants = problem.best_constants()
-        return Growth([Polynomial(hints, np.zeros(0), value) for value in constants], math.nan)
+        return Growth([Polynomial(hints, np.zeros(0), value) for value in constants], None)
 
-    if num_rows < MIN_ROWS_TO_VALIDATE:
+    if len(problem.bits) < MIN_ROWS_TO_VALIDATE:
         # A truth table this small cannot spare a row: without any one, parity looks like noise.
         hints = _parities(problem, problem.targets, max_degree, rng, significant=False)
         best = _Trial(STYLES[0], hints, _STEPS_WITHOUT_VALIDATION, 0, math.nan, np.zeros(0))
@@ -94,7 +93,7 @@ def grow_polynomials(
     path = RulePath(problem, best.style, best.hints, _draw_seed(rng))
     for penalty in PENALTIES[: best.steps]:
         polynomials = path.advance(penalty)
-    return Growth(polynomials, best.error)
+    return Growth(polynomials, None if math.isnan(best.error) else float(best.error))
 
 
 def validation_folds(problem: Problem, rng: np.random.Generator) -> list[Indices]:
@@ -119,8 +118,7 @@ class _Fold:
     """A path on most of the rows, scored on the others."""
 
     def __init__(self, problem: Problem, held: Indices, style: Style, hints: Rules, seed: int):
-        training = np.delete(np.arange(len(problem.bits)), held)
-        self._path = RulePath(problem.rows(training), style, hints, seed)
+        self._path = RulePath(problem.without(held), style, hints, seed)
         self._columns = pack_columns(problem.bits[held])
         self._targets, self._loss = problem.targets[held], problem.loss
 
@@ -173,7 +171,7 @@ def _validate(
 def _has_finished(trials: list[_Trial], problem: Problem) -> bool:
     num_rows, num_outputs = problem.targets.shape
     size = trials[-1].size
-    if size > min(max(MAX_RULES, 100 * num_outputs), max(num_rows, 200)):
+    if size > min(MAX_RULES, max(num_rows, 200)) * num_outputs**0.5:
         return True
     # While the model is small, a plateau is cheap to cross and often hides an interaction.
     if len(trials) <= _PATIENCE or size < _RULES_BEFORE_GIVING_UP * num_outputs**0.5:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ..arrays import Bits, Floats
+from ..arrays import Bits, Floats, Indices
 from ..engine.jit import kernel
 from .packed import END, Rules, Words, combine, feature_sums, fingerprints, overlaps, rule_columns
 from .polynomial import Polynomial
@@ -35,9 +35,13 @@ class Problem(NamedTuple):
     weights: Floats
     loss: str
 
-    def rows(self, chosen: np.ndarray) -> "Problem":
+    def rows(self, chosen: Indices) -> "Problem":
         """Return the problem on some of the rows."""
         return Problem(self.bits[chosen], self.targets[chosen], self.weights[chosen], self.loss)
+
+    def without(self, left_out: Indices) -> "Problem":
+        """Return the problem on all the other rows."""
+        return self.rows(np.delete(np.arange(len(self.bits)), left_out))
 
     def best_constants(self) -> Floats:
         """Return the outputs of the best model that reads no bit."""
@@ -54,7 +58,9 @@ class RulePath:
     def __init__(self, problem: Problem, style: Style, hints: Rules, seed: int) -> None:
         """Start from constants. ``hints`` are tried at every step, and their width caps a rule."""
         rng = np.random.default_rng(seed)
-        self._search = RuleSearch(problem.bits, style, hints.shape[1], rng)
+        self._search = RuleSearch(
+            problem.bits, style, hints.shape[1], problem.targets.shape[1], rng
+        )
         self._style, self._hints, self._loss = style, hints, problem.loss
         self._targets = np.ascontiguousarray(problem.targets.T)
         self._shares = problem.weights / problem.weights.sum()

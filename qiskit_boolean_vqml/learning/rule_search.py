@@ -23,6 +23,7 @@ from .packed import (
 MAX_GROWN_STEPS = 6
 _MIN_PARENTS = 192
 _LEADING_BITS = 8
+_BITS_TRIED, _MIN_BITS_TRIED = 1024, 128
 _PLANES = 6
 
 
@@ -45,11 +46,14 @@ class Style(NamedTuple):
 class RuleSearch:
     """The training rows in packed form, and the prices of rules on them."""
 
-    def __init__(self, bits: Bits, style: Style, length: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, bits: Bits, style: Style, length: int, num_outputs: int, rng: np.random.Generator
+    ) -> None:
         self.num_rows, self.num_bits = bits.shape
         self.columns = pack_columns(bits)
         self._style, self._rng = style, rng
         self._max_steps = min(length, MAX_GROWN_STEPS)
+        self._breadth = max(_MIN_BITS_TRIED, _BITS_TRIED // num_outputs)
         self._bit_counts = row_counts(self.columns[:-1])
         self._dither = 0.999 * rng.random(self.num_rows)
         share = np.linspace(0, 1, self.num_rows + 1)
@@ -97,7 +101,10 @@ class RuleSearch:
             ]
         )
         parents = parents[num_steps(parents) < self._max_steps]
-        children = self._children(parents, residual, 2 * count)
+        # On a wide table each step tries the leading bits and a fresh sample of the others.
+        shuffled = self._rng.permutation(self.num_bits)
+        tried = np.union1d(leading[: self._breadth // 2], shuffled[: self._breadth])
+        children = self._children(parents, tried, residual, 2 * count)
         candidates = np.concatenate([literals[leading], shortened, children])
         return candidates, children[num_steps(children) < self._max_steps][: count // 2]
 
@@ -107,20 +114,22 @@ class RuleSearch:
         padded = np.column_stack([rules, np.full(len(rules), END)])
         return np.take_along_axis(padded, places + (places >= dropped[:, None]), axis=1)
 
-    def _children(self, parents: Rules, residual: Floats, count: int) -> Rules:
+    def _children(self, parents: Rules, tried: Indices, residual: Floats, count: int) -> Rules:
         """Return the strongest extensions of the parents by one step, strongest first."""
         # The last row of each side is the constant rule, which yields the other side's own sums.
         features = np.concatenate([rule_columns(parents, self.columns), self.columns[-1:]])
         planes, _ = self.quantised(residual - residual.min())
-        sums = overlaps(features, self.columns, planes, False)
-        counts = overlaps(features, self.columns, self.columns[-1:], False)
-        strengths, steps = _best_steps(sums, counts, 1 / self._spread)
+        columns = self.columns[np.append(tried, -1)]
+        sums = overlaps(features, columns, planes, False)
+        counts = overlaps(features, columns, self.columns[-1:], False)
+        strengths, places = _best_steps(sums, counts, 1 / self._spread)
         lengths = num_steps(parents)
         strengths /= 1 + self._style.per_step * lengths[:, None]
         best = np.argsort(-strengths.ravel(), kind="stable")[:count]
         best = best[strengths.flat[best] > 0]
         children = parents[best // 3]
-        children[np.arange(len(best)), lengths[best // 3]] = steps.flat[best]
+        steps = 3 * tried[places.flat[best]] + best % 3
+        children[np.arange(len(best)), lengths[best // 3]] = steps
         return children
 
 
@@ -138,13 +147,13 @@ def row_counts(features: Words) -> Indices:
 def _best_steps(sums: Floats, counts: Floats, inverse_spread: Floats) -> tuple[Floats, Indices]:
     """Find each parent's best bit for each operation, from its overlaps with the bits."""
     strengths = np.zeros((len(sums) - 1, 3))
-    steps = np.zeros((len(sums) - 1, 3), dtype=np.int64)
+    places = np.zeros((len(sums) - 1, 3), dtype=np.int64)
     num_rows, mean = counts[-1, -1], sums[-1, -1] / counts[-1, -1]
     for parent in range(len(strengths)):
         parent_sum, parent_count = sums[parent, -1], counts[parent, -1]
         for bit in range(sums.shape[1] - 1):
             both_sum, both, bit_count = sums[parent, bit], counts[parent, bit], counts[-1, bit]
-            is_nested = both == parent_count or both == bit_count  # noqa: SIM109
+            is_nested = both == parent_count or both == bit_count
             for operation in range(3):
                 # A step that only gives back the parent or the bit would crowd out new rules.
                 if operation == AND:
@@ -158,5 +167,5 @@ def _best_steps(sums: Floats, counts: Floats, inverse_spread: Floats) -> tuple[F
                 strength = abs(total - mean * count) * inverse_spread[np.uint64(count)]
                 if strength > strengths[parent, operation] and not is_idle:
                     strengths[parent, operation] = strength
-                    steps[parent, operation] = 3 * bit + operation
-    return strengths, steps
+                    places[parent, operation] = bit
+    return strengths, places

@@ -1,0 +1,216 @@
+"""Default estimators beside classical models, on public tables."""
+
+import time
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import KFold, ShuffleSplit, StratifiedKFold
+
+from qiskit_boolean_vqml import BitEncoder, BooleanClassifier, BooleanRegressor, QRACEmbedding
+from qiskit_boolean_vqml.library import default_ansatz
+
+from .harness import DATA, best_time, duration, table, time_once
+
+CLASSIFICATION = (
+    "breast_cancer",
+    "car",
+    "house_votes_84",
+    "monk1",
+    "monk2",
+    "mushroom",
+    "mux6",
+    "parity5_plus_5",
+    "splice",
+    "tic_tac_toe",
+)
+REGRESSION = {
+    "moulana2022_ace2": (KFold(10, shuffle=True, random_state=0), 0.99),
+    "phillips2021_cr6261_h1": (KFold(10, shuffle=True, random_state=0), 0.96),
+    "poelwijk2019_blue": (ShuffleSplit(10, train_size=575, test_size=7617, random_state=0), 0.95),
+}
+LARGE_TABLE_ROWS = 3000
+VQC_STEPS, VQC_SECONDS, VQC_QUBITS = 100, 15, 12
+
+Splits = list[tuple[np.ndarray, np.ndarray]]
+
+
+class Outcome(NamedTuple):
+    scores: np.ndarray
+    seconds: float
+    models: list[Any]
+
+    @property
+    def score(self) -> float:
+        return float(self.scores.mean())
+
+
+def run() -> str:
+    if not DATA.is_dir():
+        return "The public tables are absent, so accuracy was not measured."
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # rare categories that a training fold lacks
+        bits = np.random.default_rng(0).integers(0, 2, (99, 6))
+        for solver in ("convex", "variational"):  # compilation is not timed
+            BooleanClassifier(solver=solver).fit(bits, bits[:, 0] & bits[:, 1]).predict(bits)
+        return "\n\n".join([*_classification(), *_regression()])
+
+
+def _classification() -> list[str]:
+    baselines = [
+        LogisticRegression(max_iter=1000),
+        RandomForestClassifier(),
+        HistGradientBoostingClassifier(),
+    ]
+    rows, costs, means = [], [], []
+    for name in CLASSIFICATION:
+        X, y, splits = _classification_table(name)
+        one_hot = pd.get_dummies(X.astype(str), dtype=float)
+        ours = _evaluate(BooleanClassifier(), X, y, splits)
+        gap, seconds = _variational_gap(BooleanClassifier(), ours, X, y, splits)
+        linear, forest, boosting = (_evaluate(one, one_hot, y, splits) for one in baselines)
+        means.append([ours.score, gap, linear.score, forest.score, boosting.score])
+        rows.append([name, *_scores(means[-1]), _vqc(X, y, splits[0])])
+        costs.append(_costs(name, ours, seconds, linear, forest, boosting))
+    mean = np.mean(means, axis=0)
+    rows.append(["**mean**", *_scores(mean), ""])
+    worst = min(one[0] - one[3] for one in means)
+    return [
+        "Test accuracy with default settings, over 5 stratified shuffled folds (the MONK's problems "
+        "use their own test sets). The classical models read one-hot inputs and have scikit-learn's "
+        "defaults. The variational column is that solver's change from the convex default on the "
+        f"same splits, and only the first split of tables above {LARGE_TABLE_ROWS:,} rows. VQC is "
+        f"qiskit-machine-learning's, on the same bits in a QRAC embedding, with {VQC_STEPS} COBYLA "
+        f"steps on the first split; a dash means that it needs more than {VQC_QUBITS} qubits or "
+        f"{VQC_SECONDS} s.",
+        table(["table", "convex", "variational", "logistic", "forest", "boosting", "VQC"], rows),
+        f"Against the forest the mean is {_judged(mean[0] - mean[3], 0, '+.3f')} and the worst "
+        f"table {_judged(worst, -0.04, '+.3f')}. The variational solver's mean change is "
+        f"{_judged(mean[1], -0.02, '+.3f')}.",
+        "The default model's size, and the mean time of one fit. The target is at most 30x the "
+        "forest's time.",
+        table(_cost_header("logistic"), costs),
+    ]
+
+
+def _regression() -> list[str]:
+    baselines = [Ridge(), RandomForestRegressor(), HistGradientBoostingRegressor()]
+    rows, costs = [], []
+    for name, (splitter, target) in REGRESSION.items():
+        X, y = _read("regression", name)
+        splits = list(splitter.split(X))
+        ours = _evaluate(BooleanRegressor(), X, y, splits)
+        gap, seconds = _variational_gap(BooleanRegressor(), ours, X, y, splits)
+        others = [_evaluate(one, X, y, splits) for one in baselines]
+        scores = [f"{gap:+.4f}", *(f"{one.score:.4f}" for one in others)]
+        rows.append([name, _judged(ours.score, target, ".4f"), *scores])
+        costs.append(_costs(name, ours, seconds, *others))
+    return [
+        "Mean test R² over 10 shuffled folds; for poelwijk2019_blue, over 10 draws of 575 training "
+        "rows, tested on the other 7,617.",
+        table(["table", "convex", "variational", "ridge", "forest", "boosting"], rows),
+        table(_cost_header("ridge"), costs),
+    ]
+
+
+def _read(folder: str, name: str) -> tuple[pd.DataFrame, np.ndarray]:
+    frame = pd.read_csv(DATA / folder / f"{name}.csv")
+    return frame.drop(columns="target"), frame["target"].to_numpy()
+
+
+def _classification_table(name: str) -> tuple[pd.DataFrame, np.ndarray, Splits]:
+    if name.startswith("monk"):
+        (X, y), (X_test, y_test) = (
+            _read("classification", f"{name}_{part}") for part in ("train", "test")
+        )
+        split = np.arange(len(y)), len(y) + np.arange(len(y_test))
+        return pd.concat([X, X_test], ignore_index=True), np.append(y, y_test), [split]
+    X, y = _read("classification", name)
+    return X, y, list(StratifiedKFold(5, shuffle=True, random_state=0).split(X, y))
+
+
+def _evaluate(model: Any, X: pd.DataFrame, y: np.ndarray, splits: Splits) -> Outcome:
+    scores, seconds, models = [], 0.0, []
+    for training, test in splits:
+        models.append(clone(model).set_params(random_state=0))
+        rows, start = X.iloc[training], time.perf_counter()
+        models[-1].fit(rows, y[training])
+        seconds += time.perf_counter() - start
+        scores.append(models[-1].score(X.iloc[test], y[test]))
+        models[-1] = getattr(models[-1], "qnn_", None)
+    return Outcome(np.array(scores), seconds / len(splits), models)
+
+
+def _variational_gap(
+    model: Any, convex: Outcome, X: pd.DataFrame, y: np.ndarray, splits: Splits
+) -> tuple[float, float]:
+    used = splits[:1] if len(splits[0][0]) > LARGE_TABLE_ROWS else splits
+    outcome = _evaluate(model.set_params(solver="variational"), X, y, used)
+    return outcome.score - convex.scores[: len(used)].mean(), outcome.seconds
+
+
+def _vqc(X: pd.DataFrame, y: np.ndarray, split: tuple[np.ndarray, np.ndarray]) -> str:
+    from qiskit_machine_learning.algorithms import VQC
+    from qiskit_machine_learning.optimizers import COBYLA
+
+    training, test = split
+    bits = BitEncoder().fit(X.iloc[training]).transform(X).astype(float)
+    labels = np.unique(y, return_inverse=True)[1]
+    if bits.shape[1] > 3 * VQC_QUBITS:
+        return "-"
+    embedding = QRACEmbedding(bits.shape[1])
+    ansatz = default_ansatz(embedding.num_qubits)
+    start = np.random.default_rng(0).uniform(-np.pi, np.pi, ansatz.num_parameters)
+    model = VQC(
+        feature_map=embedding, ansatz=ansatz, optimizer=COBYLA(VQC_STEPS), initial_point=start
+    )
+    per_row = best_time(lambda: model.neural_network.forward(bits[:8], start), 0) / 8
+    if per_row * len(training) * VQC_STEPS > VQC_SECONDS:
+        return "-"
+    seconds = time_once(lambda: model.fit(bits[training], labels[training]))
+    return f"{model.score(bits[test], labels[test]):.3f} in {duration(seconds)}"
+
+
+def _scores(values: Any) -> list[str]:
+    return [f"{value:+.3f}" if place == 1 else f"{value:.3f}" for place, value in enumerate(values)]
+
+
+def _judged(value: float, least: float, style: str) -> str:
+    verdict = "target" if value >= least else "**misses**"
+    return f"{value:{style}} ({verdict} {least:g})"
+
+
+def _cost_header(linear: str) -> list[str]:
+    return [
+        "table",
+        "qubits",
+        "members",
+        "convex",
+        "vs forest",
+        "variational",
+        linear,
+        "forest",
+        "boosting",
+    ]
+
+
+def _costs(name: str, ours: Outcome, variational: float, *baselines: Outcome) -> list[object]:
+    slowdown = ours.seconds / baselines[1].seconds
+    return [
+        name,
+        max(qnn.num_qubits for qnn in ours.models),
+        round(np.mean([len(qnn.members) for qnn in ours.models])),
+        duration(ours.seconds),
+        f"{slowdown:.1f}x" + (" (**misses**)" if slowdown > 30 else ""),
+        duration(variational),
+        *(duration(one.seconds) for one in baselines),
+    ]

@@ -1,0 +1,282 @@
+"""What the regressor and the classifier share."""
+
+import copy
+import os
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from qiskit.transpiler import PassManager
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import Tags, _safe_indexing
+from sklearn.utils.validation import check_is_fitted
+
+from ..arrays import Bits, Floats
+from ..checks import as_choice, as_count
+from ..fourier.spectrum import FourierSpectrum
+from ..learning.junta import MAX_K
+from ..learning.rule_path import Problem
+from ..learning.training import as_seed
+from ..library import BITS_PER_QUBIT
+from ..networks.base import QNN
+from .encoder import BitEncoder
+from .solvers import Solver
+
+MAX_OUTPUTS = 1000
+_BLOCK_ROWS = 2**16
+_SHARED_BY_CLONES = ("model", "estimator")
+
+
+class BooleanEstimator(BaseEstimator):
+    """An encoder and a QNN behind the scikit-learn interface.
+
+    Attributes:
+        encoder_: The fitted :class:`BitEncoder`.
+        qnn_: The circuits.
+        weights_: Their weights.
+        output_scale_: With ``output_offset_``, turns each output of ``qnn_`` into the target's
+            units, or into a logit.
+        embedding_: The embedding used, or None for a QNN that was given.
+        solver_: The solver used.
+        history_: The training loss after each variational step.
+        n_iter_: The number of those steps, or 1 if there were none.
+        validation_error_: For a convex ensemble, the share of the targets' variance that was left
+            on held-out rows; otherwise None. It chose the model, so it is slightly optimistic.
+    """
+
+    def __init__(
+        self,
+        model: str | QNN = "ensemble",
+        *,
+        embedding: str = "auto",
+        solver: str = "auto",
+        max_qubits: int = 8,
+        max_iter: int | None = None,
+        encoder: BitEncoder | None = None,
+        estimator: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.model = model
+        self.embedding = embedding
+        self.solver = solver
+        self.max_qubits = max_qubits
+        self.max_iter = max_iter
+        self.encoder = encoder
+        self.estimator = estimator
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def encode(self, X: Any) -> Bits:
+        """Return the bits that ``qnn_`` reads: the encoder's, or one zero if it gives none."""
+        check_is_fitted(self)
+        return _at_least_one_bit(self.encoder_.transform(X))
+
+    @property
+    def spectra_(self) -> tuple[FourierSpectrum, ...]:
+        """Each output's Fourier terms on the encoded bits, in the target's units or as logits."""
+        check_is_fitted(self)
+        return tuple(
+            self.qnn_.spectrum(self.weights_, output=output) * float(scale) + float(offset)
+            for output, (scale, offset) in enumerate(
+                zip(self.output_scale_, self.output_offset_, strict=True)
+            )
+        )
+
+    @property
+    def spectrum_(self) -> FourierSpectrum | tuple[FourierSpectrum, ...]:
+        """The only one of ``spectra_``, or all of them if there are several outputs."""
+        spectra = self.spectra_
+        return spectra[0] if len(spectra) == 1 else spectra
+
+    def on(
+        self,
+        estimator: Any,
+        *,
+        pass_manager: PassManager | None = None,
+        precision: float | None = None,
+    ) -> Self:
+        """Return a copy whose circuits run elsewhere.
+
+        Args:
+            estimator: An Estimator V2, a backend, a ``Session``, a ``Batch``, or None for the
+                engine.
+            pass_manager: Transpiles the fitted circuits, for an estimator that needs ISA circuits.
+            precision: The standard error to ask for each of their Paulis.
+        """
+        moved = copy.copy(self)
+        moved.estimator = estimator
+        if self.__sklearn_is_fitted__() or pass_manager is not None or precision is not None:
+            check_is_fitted(self)
+            moved.qnn_ = self.qnn_.on(estimator, pass_manager=pass_manager, precision=precision)
+        return moved
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model as one JSON file, which :func:`load` reads."""
+        from .model_files import save
+
+        save(self, path)
+
+    def explain(self) -> Any:
+        """Return the main effects and interactions, by the names of columns and categories."""
+        from .explanations import explain
+
+        return explain(self)
+
+    def __sklearn_clone__(self) -> Self:
+        """Share the live estimator: a copy would have a budget and a journal of its own."""
+        shared = {name: getattr(self, name) for name in _SHARED_BY_CLONES}
+        detached = copy.copy(self).set_params(**dict.fromkeys(shared))
+        cloned: Self = BaseEstimator.__sklearn_clone__(detached).set_params(**shared)
+        return cloned
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "qnn_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _fit(
+        self,
+        X: Any,
+        targets: Floats,
+        loss: str,
+        weights: Floats,
+        scale: Floats | float = 1.0,
+        offset: Floats | float = 0.0,
+    ) -> None:
+        """Fit ``targets``, which times ``scale`` plus ``offset`` are in the user's units."""
+        model, embedding, solver = self._choices()
+        max_qubits = as_count(self.max_qubits, "max_qubits")
+        if max_qubits > MAX_K:
+            raise ValueError(f"max_qubits must be at most {MAX_K}, got {max_qubits}.")
+        if not isinstance(self.encoder, BitEncoder | None):
+            raise TypeError(f"encoder must be a BitEncoder or None, got {self.encoder!r}.")
+        encoder = BitEncoder() if self.encoder is None else clone(self.encoder)
+        encoder.set_output(transform="default")
+        counted = weights > 0
+        encoder.fit(X, sample_weight=None if counted.all() else counted)
+        bits = _at_least_one_bit(encoder.transform(_counted_rows(X, counted)))
+        fitter = Solver(
+            Problem(bits, targets[counted], weights[counted] / weights.max(), loss),
+            encoder.exclusive_groups_,
+            embedding or "phase",
+            solver == "variational",
+            max_qubits,
+            None if self.max_iter is None else as_count(self.max_iter, "max_iter"),
+            self.estimator,
+            self._seed(),
+            self.n_jobs,
+        )
+        if isinstance(model, QNN):
+            _check_shape(model, bits.shape[1], targets.shape[1])
+            fit = fitter.given(model)
+        else:
+            fit = getattr(fitter, model)()
+        if model not in ("ensemble", "junta"):
+            fitter.explain_poor_fit(fit, encoder.get_feature_names_out().tolist())
+
+        # Nothing is stored until here, so that a failed fit leaves the earlier one whole.
+        ones = np.ones(targets.shape[1])
+        self.encoder_, self.qnn_, self.weights_ = encoder, fit.qnn, fit.weights
+        self.output_scale_ = ones * fit.scale * scale
+        self.output_offset_ = ones * fit.offset * scale + offset
+        self.embedding_, self.solver_ = embedding, solver
+        self.history_, self.n_iter_ = fit.history, max(1, len(fit.history) - 1)
+        self.validation_error_ = fit.validation_error
+        self.n_features_in_ = encoder.n_features_in_
+        vars(self).pop("feature_names_in_", None)
+        if hasattr(encoder, "feature_names_in_"):
+            self.feature_names_in_ = encoder.feature_names_in_
+
+    def _choices(self) -> tuple[str | QNN, str | None, str]:
+        """Return the model, the embedding and the solver, with "auto" resolved."""
+        model = self.model
+        embedding: str | None = as_choice(self.embedding, "embedding", ("auto", *BITS_PER_QUBIT))
+        solver = as_choice(self.solver, "solver", ("auto", "convex", "variational"))
+        if isinstance(model, QNN):
+            embedding = None
+        elif not isinstance(model, str) or model not in ("ensemble", "single", "junta"):
+            raise ValueError(
+                f"model must be 'ensemble', 'single', 'junta' or a QNN, got {model!r:.200}."
+            )
+        elif embedding == "auto":
+            # Width is what limits a single circuit; narrow ones are limited by shots.
+            embedding = "qrac" if model == "single" else "phase"
+        if solver == "auto":
+            solver = "convex" if model in ("ensemble", "junta") else "variational"
+        return model, embedding, solver
+
+    def _seed(self) -> int:
+        state = self.random_state
+        if isinstance(state, np.random.RandomState):
+            state = int(state.randint(2**31))
+        elif not isinstance(state, np.random.Generator | None):
+            state = as_count(state, "random_state", 0)
+        seed = as_seed(state)
+        if hasattr(self.estimator, "seed_run"):  # a journal replays only if the rerun is the same
+            return int(self.estimator.seed_run(seed))
+        return int(np.random.default_rng().integers(2**32)) if seed is None else seed
+
+    def _outputs(self, X: Any) -> Floats:
+        """Return the (rows, outputs) values of the circuits, in the user's units."""
+        check_is_fitted(self)
+        is_table = isinstance(X, list | pd.DataFrame) or (isinstance(X, np.ndarray) and X.ndim == 2)
+        # An estimator gets all rows at once, so that it can merge equal ones and pack its jobs.
+        if is_table and len(X) > _BLOCK_ROWS and self.qnn_.estimator is None:
+            values = np.empty((len(X), self.qnn_.num_outputs))
+            for start in range(0, len(X), _BLOCK_ROWS):
+                rows = slice(start, start + _BLOCK_ROWS)
+                values[rows] = self.qnn_.forward(
+                    self.encode(_safe_indexing(X, rows)), self.weights_
+                )
+        else:
+            values = self.qnn_.forward(self.encode(X), self.weights_)
+        values *= self.output_scale_
+        values += self.output_offset_
+        return values
+
+    def _decisions(self, X: Any, return_std: bool) -> Floats | tuple[Floats, Floats]:
+        """Return the outputs, and their standard errors if asked; flat if there is one output."""
+        if not return_std:
+            return _flat(self._outputs(X))
+        check_is_fitted(self)
+        values, errors = self.qnn_.forward(self.encode(X), self.weights_, return_std=True)
+        scale = self.output_scale_
+        return _flat(values * scale + self.output_offset_), _flat(errors * np.abs(scale))
+
+
+def check_num_outputs(count: int, what: str) -> None:
+    """Refuse more classes or target columns than a fit can handle."""
+    if count > MAX_OUTPUTS:
+        raise ValueError(
+            f"y has {count:,} {what}, and the limit is {MAX_OUTPUTS:,}. "
+            "Check that it is the target and not an identifier."
+        )
+
+
+def _flat(values: Floats) -> Floats:
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
+def _counted_rows(X: Any, counted: np.ndarray) -> Any:
+    return X if counted.all() else _safe_indexing(X, counted)
+
+
+def _at_least_one_bit(bits: Bits) -> Bits:
+    return bits if bits.shape[1] else np.zeros((len(bits), 1), dtype=np.uint8)
+
+
+def _check_shape(qnn: QNN, num_bits: int, num_outputs: int) -> None:
+    if qnn.num_inputs != num_bits:
+        raise ValueError(
+            f"model reads {qnn.num_inputs} bits, but X encodes to {num_bits}. Build it with "
+            f"num_inputs={num_bits}; BitEncoder().fit(X).get_feature_names_out() lists the bits."
+        )
+    if qnn.num_outputs != num_outputs:
+        raise ValueError(
+            f"model has {qnn.num_outputs} output(s), but y needs {num_outputs}: one for two "
+            "classes, and otherwise one for each class or target column."
+        )

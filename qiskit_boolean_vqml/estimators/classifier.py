@@ -1,0 +1,135 @@
+"""The scikit-learn classifier."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import expit, softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from ..arrays import Floats, Indices
+from ..checks import as_choice, as_sample_weight
+from ..networks.base import QNN
+from .base import BooleanEstimator, check_num_outputs
+from .encoder import BitEncoder
+
+
+class BooleanClassifier(ClassifierMixin, BooleanEstimator):
+    """Predicts labels from bits, categories or numbers, with quantum circuits.
+
+    With two classes the circuits give one logit, that of ``classes_[1]``, and otherwise one for
+    each class. The options are those of :class:`BooleanRegressor`, and one more.
+
+    Args:
+        class_weight: ``"balanced"``, or a weight for each label. It multiplies ``sample_weight``.
+
+    Attributes:
+        classes_: The labels, sorted.
+
+    Example:
+        >>> X = [["red", 0], ["red", 1], ["blue", 0], ["blue", 1]] * 10
+        >>> model = BooleanClassifier(random_state=0).fit(X, ["no", "yes", "yes", "no"] * 10)
+        >>> model.predict([["blue", 0], ["blue", 1]]).tolist()
+        ['yes', 'no']
+    """
+
+    def __init__(
+        self,
+        model: str | QNN = "ensemble",
+        *,
+        embedding: str = "auto",
+        solver: str = "auto",
+        max_qubits: int = 8,
+        max_iter: int | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        encoder: BitEncoder | None = None,
+        estimator: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(
+            model,
+            embedding=embedding,
+            solver=solver,
+            max_qubits=max_qubits,
+            max_iter=max_iter,
+            encoder=encoder,
+            estimator=estimator,
+            random_state=random_state,
+            n_jobs=n_jobs,
+        )
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit labels of any one type: strings, integers or booleans."""
+        labels = _as_labels(y)
+        check_consistent_length(X, labels)
+        classes, indices = np.unique(labels, return_inverse=True)
+        if len(classes) < 2:
+            raise ValueError(
+                f"y must have at least 2 classes, got {len(classes)} class(es): {classes.tolist()}."
+            )
+        check_num_outputs(len(classes), "classes")
+        weights = as_sample_weight(sample_weight, len(labels))
+        weights = weights * self._class_weights(classes, indices, weights)[indices]
+        weights = as_sample_weight(weights, len(labels))
+        one_hot = np.eye(len(classes))[indices]
+        if len(classes) == 2:
+            self._fit(X, one_hot[:, 1:], "logistic", weights)
+        else:
+            self._fit(X, one_hot, "softmax", weights)
+        self.classes_ = classes
+        return self
+
+    def decision_function(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+        """Return the logits, and if asked their standard errors from shot noise."""
+        return self._decisions(X, return_std)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each row's probability of each of ``classes_``."""
+        logits = self._outputs(X)
+        return expit(logits * [-1, 1]) if logits.shape[1] == 1 else softmax(logits, axis=1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's likeliest label."""
+        # Through the probabilities, so that the two agree even where rounding makes a tie.
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _class_weights(self, classes: np.ndarray, indices: Indices, weights: Floats) -> Floats:
+        if self.class_weight is None:
+            return np.ones(len(classes))
+        if isinstance(self.class_weight, Mapping):
+            given = compute_class_weight(dict(self.class_weight), classes=classes, y=classes)
+            if not (np.isfinite(given).all() and given.min() >= 0 and given.any()):
+                raise ValueError(
+                    "class_weight must be finite, non-negative and not all zero, got "
+                    f"{self.class_weight!r}."
+                )
+            return np.asarray(given)
+        as_choice(self.class_weight, "class_weight, unless it is a dict,", ("balanced",))
+        totals = np.bincount(indices, weights)
+        return 1 / np.where(totals, totals, 1)
+
+
+def _as_labels(y: Any) -> np.ndarray:
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None.")
+    labels = column_or_1d(y, warn=True)
+    if (missing := pd.isna(labels)).any():
+        raise ValueError(
+            f"y has a missing label (NaN or None) in {missing.sum():,} row(s), first in row "
+            f"{missing.argmax()}. Drop those rows, or give them a label of their own."
+        )
+    if labels.dtype.kind == "O":
+        is_text = {isinstance(label, str) for label in pd.unique(labels)}
+        if len(is_text) > 1:
+            raise ValueError("y mixes text with other labels. Convert them all with astype(str).")
+        labels = labels if True in is_text else np.array(labels.tolist())
+    check_classification_targets(labels)
+    return labels

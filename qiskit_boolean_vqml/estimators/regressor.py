@@ -1,0 +1,74 @@
+"""The scikit-learn regressor."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags, check_consistent_length
+
+from ..arrays import Floats
+from ..checks import as_reals, as_sample_weight
+from .base import BooleanEstimator, check_num_outputs
+
+
+class BooleanRegressor(RegressorMixin, BooleanEstimator):
+    """Predicts numbers from bits, categories or numbers, with quantum circuits.
+
+    Args:
+        model: ``"ensemble"`` grows small circuits where the data needs them, ``"single"`` embeds
+            every bit in one circuit, and ``"junta"`` selects a few bits. A QNN is fitted as it is.
+        embedding: ``"phase"`` or ``"qrac"``. ``"auto"`` is QRAC for a single circuit, which saves
+            qubits, and otherwise phase, which saves shots.
+        solver: ``"convex"`` fits the Fourier coefficients classically and synthesises the
+            circuits; ``"variational"`` trains an ansatz and an observable. ``"auto"`` is convex for
+            an ensemble and variational for a single circuit or a QNN. A junta's fit is convex.
+        max_qubits: The widest circuit of an ensemble or a junta, up to 12.
+        max_iter: The most variational steps; by default 1,000, or 100 with shots.
+        encoder: A :class:`BitEncoder` whose settings to use.
+        estimator: Where circuits run, in prediction and in variational training: an Estimator V2,
+            a backend, a ``Session`` or a ``Batch``. The default is the exact engine.
+        random_state: Fixes the result.
+        n_jobs: The number of joblib workers for validation folds. It never changes the result.
+
+    Example:
+        >>> X = np.random.default_rng(0).integers(0, 2, (200, 8))
+        >>> model = BooleanRegressor(random_state=0).fit(X, 7 + 10 * (X[:, 2] ^ X[:, 5]))
+        >>> {term: round(value) for term, value in model.spectrum_.terms.items()}
+        {(): 12, (2, 5): -5}
+    """
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit one target, or one for each column of ``y``."""
+        if y is None:
+            raise ValueError("fit requires y to be passed, but the target y is None.")
+        values = as_reals(y, "y")
+        if values.ndim not in (1, 2) or not values.size:
+            raise ValueError(
+                f"y must have shape (rows,) or (rows, targets) and not be empty, got {values.shape}."
+            )
+        check_consistent_length(X, values)
+        values = values.reshape(len(values), -1)
+        check_num_outputs(values.shape[1], "columns")
+        weights = as_sample_weight(sample_weight, len(values))
+        values = np.where(weights[:, None] > 0, values, values[weights.argmax()])
+        shares = weights / weights.max()
+        # Working in units of the range keeps squares of very large or small targets finite.
+        low, span = values.min(axis=0), np.ptp(values, axis=0)
+        span[span == 0] = 1
+        unit = (values - low) / span
+        mean = np.average(unit, axis=0, weights=shares)
+        deviation = np.sqrt(np.average((unit - mean) ** 2, axis=0, weights=shares))
+        deviation[deviation == 0] = 1
+        standard = (unit - mean) / deviation
+        self._fit(X, standard, "squared_error", weights, span * deviation, low + span * mean)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+        """Return the predictions, and if asked their standard errors from shot noise."""
+        return self._decisions(X, return_std)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

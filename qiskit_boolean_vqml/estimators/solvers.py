@@ -1,0 +1,231 @@
+"""From encoded rows to a QNN and its weights, for each model and solver of the estimators."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats
+from ..engine.losses import Targets
+from ..fourier.spectrum import FourierSpectrum
+from ..learning.convex import ConvexResult, fit_convex
+from ..learning.feature_space import TooManyFeaturesError, pauli_form
+from ..learning.growth import (
+    MIN_ROWS_TO_VALIDATE,
+    grow_polynomials,
+    predictions,
+    validation_folds,
+)
+from ..learning.junta import MAX_K, learn_junta
+from ..learning.linear_fits import fit_linear
+from ..learning.rule_path import Problem
+from ..learning.rule_search import MAX_GROWN_STEPS
+from ..learning.runs import TrainingResult
+from ..learning.synthesis import synthesize
+from ..learning.training import train
+from ..learning.unreachable import warn_unreachable
+from ..learning.variational_members import variational_ensemble
+from ..library import default_ansatz, make_embedding
+from ..networks.base import QNN
+from ..networks.linear import LinearQNN
+from ..networks.objective import as_targets
+from ..networks.observables import TrainableObservable
+
+_RIDGE_GRID = (1e-1, 1e-2, 1e-3, 1e-5, 1e-8)
+_MAX_SEARCHED_FEATURES = 2500
+_PATIENCE = 50
+_POOR_FIT = 0.2
+
+
+class Fit(NamedTuple):
+    """A fitted model: ``qnn.forward(bits, weights) * scale + offset`` estimates the targets."""
+
+    qnn: QNN
+    weights: Floats
+    history: tuple[float, ...] = ()
+    validation_error: float | None = None
+    scale: Floats | float = 1.0
+    offset: Floats | float = 0.0
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The checked options of an estimator, and the rows to fit with them."""
+
+    problem: Problem
+    exclusive: tuple[tuple[int, ...], ...]
+    embedding: str
+    is_variational: bool
+    max_qubits: int
+    max_iter: int | None
+    estimator: Any
+    seed: int
+    n_jobs: int | None
+
+    def ensemble(self) -> Fit:
+        """Grow a polynomial, and either synthesise it or train members on its interactions."""
+        problem, rng = self.problem, np.random.default_rng(self.seed)
+        growth = grow_polynomials(problem, max_degree=self.max_qubits, seed=rng, n_jobs=self.n_jobs)
+        spectra = [one.spectrum(problem.bits.shape[1]) for one in growth.polynomials]
+        if not self.is_variational:
+            qnn, weights = self._synthesised(spectra)
+            return Fit(self._placed(qnn), weights, validation_error=growth.validation_error)
+        qnn, start = variational_ensemble(spectra, self.embedding, self.exclusive, rng)
+        qnn = self._placed(qnn)
+        # Validation has already shown how closely these rows can be fitted without harm.
+        scores = np.column_stack([spectrum(problem.bits) for spectrum in spectra])
+        enough = _targets(problem).loss_and_cotangent(scores)[0]
+        result = self._train_down_to(qnn, problem, start, enough, self.max_iter)
+        return Fit(qnn, result.weights, result.history)
+
+    def single(self) -> Fit:
+        """Fit one circuit that embeds every bit."""
+        embedding = make_embedding(self.embedding, self.problem.bits.shape[1])
+        width, num_outputs = embedding.num_qubits, self.problem.targets.shape[1]
+        observable = TrainableObservable.diagonal(width, num_outputs)
+        # Wide circuits stay cheap to simulate only while they are shallow.
+        reps = 2 * width if width <= MAX_GROWN_STEPS else 1
+        return self.given(LinearQNN(embedding, default_ansatz(width, reps), observable))
+
+    def junta(self) -> Fit:
+        """Select a few bits, and fit the table of their values."""
+        bits, targets, weights, loss = self.problem
+        junta = learn_junta(
+            bits,
+            targets,
+            embedding=self.embedding,
+            seed=self.seed,
+            sample_weight=weights,
+            max_k=min(self.max_qubits, MAX_K),
+            n_jobs=self.n_jobs,
+        )
+        if loss == "squared_error":
+            return Fit(self._placed(junta.qnn), junta.weights)
+        # This is a normal prior of deviation 3 on the logit of each pattern of the bits.
+        l2 = 2**junta.k / (18 * len(bits))
+        start = np.zeros(junta.qnn.num_weights)
+        result = self._train(junta.qnn, self.problem, initial_weights=start, l2=l2)
+        return Fit(self._placed(junta.qnn), result.weights, result.history)
+
+    def given(self, qnn: QNN) -> Fit:
+        """Fit a model whose circuits are already chosen."""
+        qnn = self._placed(qnn)
+        if not self.is_variational:
+            return self._convex(qnn)
+        if not qnn.observable_mask.any():
+            return self._fixed_observable(qnn)
+        result = self._train_with_validation(qnn, self.problem)
+        return Fit(qnn, result.weights, result.history)
+
+    def explain_poor_fit(self, fit: Fit, bit_names: list[str]) -> None:
+        """Warn if much is left unexplained because the circuits cannot reach the terms needed."""
+        bits, targets, _, loss = self.problem
+        scores = fit.qnn.on(None).forward(bits, fit.weights) * fit.scale + fit.offset
+        residuals = targets - predictions(scores, loss)
+        if residuals.var(axis=0).sum() > _POOR_FIT * targets.var(axis=0).sum():
+            warn_unreachable(fit.qnn, bits, residuals, bit_names=bit_names)
+
+    def _synthesised(self, spectra: list[FourierSpectrum]) -> tuple[QNN, Floats]:
+        width = max(min(self.max_qubits, MAX_GROWN_STEPS), *(one.degree for one in spectra))
+        return synthesize(
+            spectra, embedding=self.embedding, max_qubits=width, exclusive=self.exclusive
+        )
+
+    def _placed(self, qnn: QNN) -> QNN:
+        return qnn if self.estimator is None else qnn.on(self.estimator)
+
+    def _train(self, qnn: QNN, problem: Problem, **options: Any) -> TrainingResult:
+        return train(
+            qnn,
+            problem.bits,
+            problem.targets,
+            loss=problem.loss,
+            sample_weight=problem.weights,
+            seed=self.seed,
+            **{"max_iter": self.max_iter, "diagnose": False, **options},
+        )
+
+    def _train_down_to(
+        self, qnn: QNN, problem: Problem, start: Floats, enough: float, max_iter: int | None
+    ) -> TrainingResult:
+        def stop_when_enough(_weights: Floats, loss: float) -> None:
+            if loss <= enough:
+                raise StopIteration
+
+        return self._train(
+            qnn, problem, initial_weights=start, callback=stop_when_enough, max_iter=max_iter
+        )
+
+    def _train_with_validation(self, qnn: QNN, problem: Problem) -> TrainingResult:
+        """Find the training loss at which overfitting begins, and go down to it on all rows."""
+        if qnn.estimator is not None or len(problem.bits) < MIN_ROWS_TO_VALIDATE:
+            return self._train(qnn, problem)
+        training, held_out = self._split(problem)
+        validation = held_out.bits, held_out.targets, held_out.weights
+        first = self._train(qnn, training, validation=validation, patience=_PATIENCE)
+        steps = int(np.argmin(first.validation_history))
+        if self.max_iter is not None:
+            steps = min(steps, self.max_iter - len(first.history) + 1)
+        second = self._train_down_to(qnn, problem, first.weights, first.loss, steps)
+        return replace(second, history=first.history + second.history[1:])
+
+    def _fixed_observable(self, qnn: QNN) -> Fit:
+        """Train towards targets within [-1, 1], then fit each output's scale and offset."""
+        bits, targets, weights, loss = self.problem
+        centred = targets - np.average(targets, axis=0, weights=weights)
+        reach = np.abs(centred).max(axis=0)
+        bounded = Problem(bits, centred / np.where(reach, reach, 1), weights, "squared_error")
+        result = self._train_with_validation(qnn, bounded)
+        lines = []
+        for values, target in zip(qnn.forward(bits, result.weights).T, targets.T, strict=True):
+            own = as_targets(target, loss.replace("softmax", "logistic"), len(bits), 1, weights)
+            slope, constant = fit_linear(values[:, None].__getitem__, 1, own, 0.0, 1e-3 / len(bits))
+            lines.append((slope.item(), constant.item()))
+        scale, offset = np.array(lines).T
+        return Fit(qnn, result.weights, result.history, None, scale, offset)
+
+    def _convex(self, qnn: QNN) -> Fit:
+        """Choose the degree and the ridge penalty on held-out rows, and fit on all."""
+
+        def fit(model: QNN, problem: Problem, degree: int, l2: float) -> ConvexResult:
+            bits, targets, weights, loss = problem
+            options = {"loss": loss, "l2": l2, "max_degree": degree, "sample_weight": weights}
+            return fit_convex(model, bits, targets, **options)
+
+        few_rows = len(self.problem.bits) < MIN_ROWS_TO_VALIDATE
+        training, held_out = (self.problem,) * 2 if few_rows else self._split(self.problem)
+        errors: dict[tuple[int, float], float] = {}
+        for degree in _affordable_degrees(qnn):
+            previous = np.inf
+            for l2 in _RIDGE_GRID:
+                result = fit(qnn.on(None), training, degree, l2)
+                scores = result.qnn.forward(held_out.bits, result.weights)
+                squares = (predictions(scores, held_out.loss) - held_out.targets) ** 2
+                errors[degree, l2] = np.average(squares.sum(axis=1), weights=held_out.weights)
+                if errors[degree, l2] > previous:
+                    break
+                previous = errors[degree, l2]
+        least = min(errors.values())
+        result = fit(qnn, self.problem, *next(k for k, e in errors.items() if e <= 1.01 * least))
+        return Fit(result.qnn, result.weights)
+
+    def _split(self, problem: Problem) -> tuple[Problem, Problem]:
+        held = validation_folds(problem, np.random.default_rng(self.seed))[0]
+        return problem.without(held), problem.rows(held)
+
+
+def _affordable_degrees(qnn: QNN) -> list[int]:
+    degrees, size = [1], pauli_form(qnn, 1).num_weights
+    for degree in range(2, qnn.num_qubits + 1):
+        try:
+            previous, size = size, pauli_form(qnn, degree).num_weights
+        except TooManyFeaturesError:
+            break
+        if size == previous or size > _MAX_SEARCHED_FEATURES * len(qnn.members) * qnn.num_outputs:
+            break
+        degrees.append(degree)
+    return degrees
+
+
+def _targets(problem: Problem) -> Targets:
+    return as_targets(problem.targets, problem.loss, *problem.targets.shape, problem.weights)
