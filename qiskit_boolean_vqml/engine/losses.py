@@ -45,47 +45,45 @@ class Targets(NamedTuple):
 
 
 @routine
-def replace_by_cotangent(targets: Targets, outputs: Floats, first: int, count: int) -> float:
-    """Return the loss of ``count`` rows from ``first``, and overwrite their outputs with its slope.
-
-    ``outputs`` is shaped (outputs, at least ``count``) and starts at row ``first``.
-    """
+def replace_by_cotangent(targets: Targets, outputs: Floats, first: int, last: int) -> float:
+    """Return the loss of a range of (outputs, rows) values, and overwrite them with its slopes."""
     total = 0.0
-    num_outputs = len(outputs)
     values, shares = targets.values, targets.shares
+    start, stop = np.uint64(first), np.uint64(last)
     if targets.loss == _SOFTMAX:
-        for row in range(count):
+        for row in range(start, stop):
             largest = outputs[0, row]
-            for output in range(num_outputs):
-                largest = max(largest, outputs[output, row])
+            for output in range(len(outputs)):
+                if outputs[output, row] > largest:
+                    largest = outputs[output, row]
             partition = 0.0
-            for output in range(num_outputs):
+            for output in range(len(outputs)):
                 partition += math.exp(outputs[output, row] - largest)
             log_partition = math.log(partition)
-            for output in range(num_outputs):
+            for output in range(len(outputs)):
                 log_probability = outputs[output, row] - largest - log_partition
-                target, share = values[output, first + row], shares[first + row]
-                total -= share * target * log_probability
-                outputs[output, row] = share * (math.exp(log_probability) - target)
+                target = values[output, row]
+                total -= shares[row] * target * log_probability
+                outputs[output, row] = shares[row] * (math.exp(log_probability) - target)
         return total
-    scale = 1.0 / num_outputs
-    for output in range(num_outputs):
-        current, wanted, share = outputs[output], values[output, first:], shares[first:]
+    scale = 1.0 / len(outputs)
+    for output in range(len(outputs)):
         if targets.loss == _SQUARED_ERROR:
-            for row in range(count):
-                residual = current[row] - wanted[row]
-                total += share[row] * residual * residual
-                current[row] = 2.0 * scale * share[row] * residual
+            for row in range(start, stop):
+                residual = outputs[output, row] - values[output, row]
+                total += shares[row] * residual * residual
+                outputs[output, row] = 2.0 * scale * shares[row] * residual
         else:
-            for row in range(count):
-                logit = current[row]
+            for row in range(start, stop):
+                logit, target = outputs[output, row], values[output, row]
                 odds = math.exp(-abs(logit))
-                total += share[row] * (max(logit, 0.0) - wanted[row] * logit + math.log1p(odds))
+                is_positive = 1.0 if logit > 0 else 0.0
+                total += shares[row] * ((is_positive - target) * logit + math.log1p(odds))
                 probability = (1.0 if logit > 0 else odds) / (1.0 + odds)
-                current[row] = scale * share[row] * (probability - wanted[row])
+                outputs[output, row] = scale * shares[row] * (probability - target)
     return total * scale
 
 
 @kernel
 def _total_loss(targets: Targets, outputs: Floats) -> float:
-    return replace_by_cotangent(targets, outputs, 0, outputs.shape[1])
+    return replace_by_cotangent(targets, outputs, np.int64(0), outputs.shape[1])

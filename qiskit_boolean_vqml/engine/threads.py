@@ -20,9 +20,9 @@ def num_threads() -> int:
     return _num_cores()
 
 
-def map_tasks(task: Callable[[int], object], count: int) -> None:
+def map_tasks(task: Callable[[int], object], count: int, max_threads: int = 1024) -> None:
     """Run ``task(0)`` to ``task(count - 1)``, on all cores if no other call is using them."""
-    helpers = min(count, num_threads()) - 1 if count > 1 else 0
+    helpers = min(count, max_threads, num_threads()) - 1 if count > 1 else 0
     remaining = iter(range(count))
 
     def work() -> None:

@@ -10,7 +10,7 @@ from qiskit.circuit import Delay, Parameter
 from qiskit.circuit.library import UnitaryGate, get_standard_gate_name_mapping
 from qiskit.quantum_info import Clifford, Operator
 
-from ..engine.circuits import _is_known_by_matrix
+from ..engine.circuits import is_known_by_matrix
 from .stored_angles import load_angle, store_angle
 
 _standard_gates = cache(get_standard_gate_name_mapping)
@@ -58,7 +58,7 @@ def _gates(
             yield ["delay", qubits, store_angle(operation.duration, names), operation.unit]
         elif isinstance(operation, Clifford):
             yield from _gates(operation.to_circuit(), qubits, names)
-        elif _is_known_by_matrix(operation):
+        elif is_known_by_matrix(operation):
             matrix = Operator(operation).data
             yield ["unitary", qubits, matrix.real.tolist(), matrix.imag.tolist()]
         else:

@@ -127,7 +127,8 @@ class QNN:
 
     def backward(self, X: ArrayLike, weights: ArrayLike | None) -> tuple[None, Floats]:
         """Return None, as bits have no gradient, and the (rows, outputs, weights) Jacobian."""
-        return None, self.bind(X).jacobian(as_weights(weights, self.num_weights))
+        rows, checked = as_bits(X, self.num_inputs), as_weights(weights, self.num_weights)
+        return None, self.evaluator.jacobian(rows, checked)
 
     def bind(self, X: ArrayLike) -> BoundRows:
         """Prepare rows once, to evaluate them at many weights."""
@@ -164,7 +165,7 @@ class QNN:
         if max_degree is not None:
             as_count(max_degree, "max_degree", 0)
         members = self._members_feeding(output, weights)
-        return FourierSpectrum(self.num_inputs, spectra.fourier_terms(members, max_degree))
+        return spectra.fourier_spectrum(members, self.num_inputs, max_degree)
 
     def coefficient(self, weights: ArrayLike | None, term: Iterable[int], output: int = 0) -> float:
         """Return one exact Fourier coefficient, at the cost of about one row of ``forward``."""

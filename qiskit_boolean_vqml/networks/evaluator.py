@@ -62,6 +62,10 @@ class Evaluator(ABC):
         """Return the outputs for rows that are evaluated only once."""
         return self.bind(rows).values(weights)
 
+    def jacobian(self, rows: Bits, weights: Floats) -> Floats:
+        """Return the derivatives for rows that are evaluated only once."""
+        return self.bind(rows).jacobian(weights)
+
     def seed_run(self, seed: int | None) -> int:
         """Return the seed that a run should use, drawing one for None, and reseed any noise."""
         return int(np.random.default_rng().integers(2**32)) if seed is None else seed

@@ -1,6 +1,6 @@
 """The form in which every QNN reaches an evaluator: circuits, and where each one is wired in."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from qiskit.quantum_info import PauliList
 
 from ..arrays import Floats
 from ..engine.circuits import read_circuit
+from ..engine.measurement import Request
 
 
 class CircuitModel:
@@ -24,6 +25,7 @@ class CircuitModel:
         num_outputs: How many weighted sums of the Paulis it gives.
         coefficients: The fixed (outputs, Paulis) matrix of those sums, or None if it is trained.
         tape: The engine's reading of the circuit.
+        kind: Equal for models that differ only in parameter names and coefficients.
     """
 
     def __init__(
@@ -42,12 +44,8 @@ class CircuitModel:
         self.num_outputs = num_outputs
         self.coefficients = coefficients
         self.tape = read_circuit(circuit, self.inputs, self.weights)
+        self.kind = Request.of(self.tape, paulis, num_outputs)
         self.num_weights = len(weights) + (num_outputs * len(paulis) if coefficients is None else 0)
-
-    @property
-    def kind(self) -> Hashable:
-        """Equal for models that differ only in parameter names and coefficients."""
-        return self.tape, self.paulis.z.tobytes(), self.paulis.x.tobytes(), self.num_outputs
 
     def coefficient_matrix(self, weights: Floats) -> Floats:
         """Return the (outputs, Paulis) matrix, given this model's own weights."""
@@ -74,7 +72,7 @@ class Placement(NamedTuple):
 
 def group_by_kind(placements: Sequence[Placement]) -> list[list[Placement]]:
     """Gather the members that can run as one circuit with different values."""
-    groups: dict[Hashable, list[Placement]] = {}
+    groups: dict[Request, list[Placement]] = {}
     group_of_model: dict[CircuitModel, list[Placement]] = {}
     for placement in placements:
         if placement.model not in group_of_model:

@@ -1,0 +1,173 @@
+"""The Fourier coefficients of a circuit's output, over the circuit's own inputs."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import TypeAlias
+
+import numpy as np
+
+from ..arrays import Bits, Floats, Indices
+from ..fourier.bits import cube
+from ..fourier.walsh import walsh_hadamard
+from .batch import Batch
+from .measurement import Measurement, Request
+from .operator_terms import (
+    MAX_TERMS,
+    ConeTerms,
+    bloch_spectrum,
+    have_disjoint_bits,
+    split_by_cone,
+)
+from .planner import job_cost, planner_for
+from .plans import PAULI_COMPILE_COST_PER_ENTRY, SweepPlan
+from .product import split_product_state
+from .propagation import TooLarge
+from .tape import BLOCH_VECTOR, Gate
+
+Terms: TypeAlias = Iterator[tuple[Indices, Floats]]
+
+_MAX_TABLE_BITS = 24
+_MAX_ENTRIES = 2e8
+_CHEAP_ENTRIES = 5e5  # enough to find out that a circuit which looks too large is sparse
+_ROUNDING = 16 * np.finfo(np.float64).eps
+_ROWS_AT_ONCE = 1 << 14
+
+
+class FourierReader:
+    """Reads the spectrum of a weighted sum of Paulis after a tape, in the cheapest of three ways.
+
+    1. From the evolved observable, where light cones are bounded.
+    2. Term by term: the output is linear in each qubit's Bloch vector, so one sweep over their
+       Fourier coefficients gives one of the output's, at any width.
+    3. From the truth table, for circuits that do not start from a product state.
+
+    Parameters are shaped (members, weights and then one coefficient for each Pauli).
+    """
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._planner = request, planner_for(request)
+        self._tape, self._inputs = self._planner.measurement.tape, self._planner.measurement.inputs
+        self._product = split_product_state(self._tape)
+        self._entries_tried = 0.0
+
+    def terms(self, parameters: Floats, max_degree: int | None) -> Terms:
+        """Yield terms, as rows of inputs padded with -1, and their (members, terms) coefficients.
+
+        Equal terms are to be added. Terms above ``max_degree`` may be left out.
+        """
+        coefficients = parameters[:, self._tape.num_weights :]
+        noise = _ROUNDING * np.abs(coefficients).max(axis=1, keepdims=True)
+        for terms, values in self._cheapest(parameters, max_degree):
+            yield terms, np.where(np.abs(values) > noise, values, 0.0)
+
+    def coefficients(self, parameters: Floats, terms: Indices) -> Floats:
+        """Return the (members, terms) coefficients of terms that have no padding."""
+        chosen = np.zeros((len(terms), self._tape.num_inputs), dtype=np.uint8)
+        np.put_along_axis(chosen, terms, 1, axis=1)
+        inside = chosen[:, self._inputs].sum(axis=1) == terms.shape[1]
+        if self._sweep is None or self._product is None:
+            table = self._transformed_table(parameters)
+            return table[:, _pattern_numbers(chosen, self._inputs)] * inside
+        factors = zip(self._product[0], self._bloch_spectra, strict=True)
+        vectors = np.hstack([own[_pattern_numbers(chosen, one.bits)] for one, own in factors])
+        if self._sweep.program is None:
+            self._sweep.compile()
+        batch = Batch(self._sweep, vectors[:, self._sweep.measurement.inputs], len(parameters))
+        return batch.values(parameters)[:, 0] * inside
+
+    def _cheapest(self, parameters: Floats, max_degree: int | None) -> Terms:
+        members, num_bits = len(parameters), len(self._inputs)
+        degrees = range(min(num_bits, num_bits if max_degree is None else max_degree) + 1)
+        count = sum(math.comb(num_bits, degree) for degree in degrees)
+        by_table = by_sweep = math.inf
+        if num_bits <= _MAX_TABLE_BITS:
+            by_table = self._planner.estimate(members, 2**num_bits)
+        if count <= MAX_TERMS and self._sweep is not None:
+            by_sweep = job_cost(self._sweep, members, count) + self._sweep.compile_cost
+        if self._compile_cones(min(by_table, by_sweep) / PAULI_COMPILE_COST_PER_ENTRY):
+            yield from ((cone.terms, cone.coefficients(parameters)) for cone in self._cones)
+        elif by_sweep < by_table:
+            for degree in degrees:
+                listed = itertools.combinations(self._inputs, degree)
+                while part := list(itertools.islice(listed, _ROWS_AT_ONCE)):
+                    terms = np.array(part, dtype=np.int64)
+                    yield terms, self.coefficients(parameters, terms)
+        else:
+            table, inputs = self._transformed_table(parameters), np.array(self._inputs, np.int32)
+            for start, held in _cube_in_parts(num_bits):
+                yield np.where(held, inputs, -1), table[:, start : start + len(held)]
+
+    @cached_property
+    def _cones(self) -> list[ConeTerms]:
+        if self._product is None:
+            return []
+        factors, rest = self._product
+        return split_by_cone(self._tape._replace(gates=tuple(rest)), self._request.letters, factors)
+
+    def _compile_cones(self, worthwhile_entries: float) -> bool:
+        pending = [cone for cone in self._cones if cone.program is None]
+        expected = sum(cone.size.entries for cone in pending)
+        allowed = _CHEAP_ENTRIES
+        if expected <= min(worthwhile_entries, _MAX_ENTRIES):
+            allowed = _MAX_ENTRIES
+        if pending and allowed > self._entries_tried:
+            self._entries_tried = allowed
+            try:
+                for cone in pending:
+                    cone.compile(allowed)
+                    allowed -= cone.size.entries
+            except TooLarge:
+                return False
+        return bool(self._cones) and all(cone.program is not None for cone in self._cones)
+
+    @cached_property
+    def _bloch_spectra(self) -> list[Floats]:
+        return [] if self._product is None else [bloch_spectrum(one) for one in self._product[0]]
+
+    @cached_property
+    def _sweep(self) -> SweepPlan | None:
+        """The sweep whose inputs are each qubit's (1, x, y, z), if there is one that fits."""
+        if self._product is None or not have_disjoint_bits(self._product[0]):
+            return None
+        width = self._tape.num_qubits
+        given = [Gate(BLOCH_VECTOR, (qubit,), 4 * qubit) for qubit in range(width)]
+        tape = self._tape._replace(
+            num_inputs=4 * width, gates=(*given, *self._product[1]), input_formulas=()
+        )
+        plan = SweepPlan(Measurement(tape, self._request.letters, 1))
+        return plan if job_cost(plan, 1, 1) < math.inf else None
+
+    def _transformed_table(self, parameters: Floats) -> Floats:
+        members, num_bits = len(parameters), len(self._inputs)
+        if num_bits > _MAX_TABLE_BITS:
+            remedy = (
+                "Use fewer bits or qubits, or gates between neighbours on a line."
+                if self._sweep is None
+                else "Pass a small max_degree, or ask for single terms with coefficient()."
+            )
+            raise ValueError(
+                f"This spectrum is too large to compute: the output depends on {num_bits} bits, "
+                f"and the limits are {MAX_TERMS:,} terms from one light cone, or a truth table of "
+                f"{_MAX_TABLE_BITS} bits. {remedy}"
+            )
+        plan = self._planner.choose(members, 2**num_bits)
+        parts = (Batch(plan, rows, members) for _, rows in _cube_in_parts(num_bits))
+        table = np.hstack([batch.values(parameters)[:, 0] for batch in parts])
+        return walsh_hadamard(table) / table.shape[1]
+
+
+@lru_cache(maxsize=16)
+def reader_for(request: Request) -> FourierReader:
+    """Return the reader for a one-output request, reusing that of an equal recent one."""
+    return FourierReader(request)
+
+
+def _pattern_numbers(rows: Bits, columns: tuple[int, ...]) -> Indices:
+    return rows[:, columns] @ (1 << np.arange(len(columns)))
+
+
+def _cube_in_parts(num_bits: int) -> Iterator[tuple[int, Bits]]:
+    step = min(2**num_bits, 16 * _ROWS_AT_ONCE)
+    return ((start, cube(num_bits, start, start + step)) for start in range(0, 2**num_bits, step))

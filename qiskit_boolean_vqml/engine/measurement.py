@@ -1,0 +1,78 @@
+"""What a plan has to compute: a tape cut down to the light cone of some Paulis."""
+
+from typing import NamedTuple
+
+import numpy as np
+from qiskit.quantum_info import PauliList
+
+from ..arrays import Bits
+from ..fourier.bits import distinct_rows
+from .kernels import Rows
+from .program import ProgramBuilder
+from .tape import Tape
+
+
+class Request(NamedTuple):
+    """The arguments of a ``Measurement`` in hashable form, to find plans compiled before."""
+
+    tape: Tape
+    packed_letters: bytes
+    num_paulis: int
+    num_outputs: int | None
+
+    @classmethod
+    def of(cls, tape: Tape, paulis: PauliList, num_outputs: int | None) -> "Request":
+        """Return the request to measure Paulis after a tape."""
+        letters = (np.uint8(3) * paulis.z) ^ paulis.x.astype(np.uint8)
+        return cls(tape, letters.tobytes(), len(letters), num_outputs)
+
+    @property
+    def letters(self) -> Bits:
+        """The Paulis, shaped (Paulis, qubits)."""
+        flat = np.frombuffer(self.packed_letters, dtype=np.uint8)
+        return flat.reshape(self.num_paulis, self.tape.num_qubits)
+
+
+class Measurement:
+    """A tape and Paulis, with the numbering that programs use.
+
+    A member's parameters are the tape's weights, its weight formulas, and then an (outputs,
+    Paulis) matrix of coefficients. With ``num_outputs`` None there are no coefficients, and each
+    Pauli is an output.
+
+    Attributes:
+        letters: The distinct Paulis.
+        terms: The place of each given Pauli among them.
+        inputs: The circuit's inputs that matter, which are the columns that plans take.
+    """
+
+    def __init__(self, tape: Tape, letters: Bits, num_outputs: int | None) -> None:
+        distinct, self.terms = distinct_rows(np.hstack([letters & 1, letters >> 1]))
+        self.letters = distinct[:, : tape.num_qubits] | distinct[:, tape.num_qubits :] << 1
+        self.support: list[int] = np.flatnonzero(letters.any(axis=0)).tolist()
+        self.tape = tape.light_cone(self.support)
+        used = {index for gate in self.tape.gates for index in gate.inputs}
+        self.inputs = tape.sources(used)
+        self._formulas = {
+            index: tape.input_formulas[index - tape.num_inputs].among(self.inputs)
+            for index in sorted(used)
+            if index >= tape.num_inputs
+        }
+        self.num_angles = tape.num_weights + len(tape.weight_formulas)
+        self.first_coefficient = None if num_outputs is None else self.num_angles
+        self.num_outputs = len(letters) if num_outputs is None else num_outputs
+        self.num_parameters = self.num_angles + (num_outputs or 0) * len(letters)
+
+    def builder(self) -> ProgramBuilder:
+        """Start a program with rows in the lanes."""
+        return ProgramBuilder(
+            self.num_parameters, (*self.inputs, *self._formulas), self.num_outputs
+        )
+
+    def rows(self, columns: np.ndarray) -> Rows:
+        """Return bits or reals, one column for each of ``inputs``, with the input formulas."""
+        reals = [formula.values(columns)[:, None] for formula in self._formulas.values()]
+        nothing = np.empty((len(columns), 0), dtype=np.uint8)
+        if columns.dtype == np.uint8:
+            return Rows(np.ascontiguousarray(columns), np.hstack([*reals, nothing], dtype=float))
+        return Rows(nothing, np.ascontiguousarray(np.hstack([columns, *reals])))

@@ -1,0 +1,38 @@
+"""Statevectors of a circuit for many rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from qiskit.circuit import Parameter, QuantumCircuit
+
+from ..arrays import Complexes
+from ..checks import format_bytes
+from .batch import Batch
+from .circuits import read_circuit
+from .measurement import Measurement
+from .planner import memory_limit
+from .plans import StatevectorPlan
+from .statevector_program import StatevectorProgram
+from .tape import Z
+
+
+def statevectors(
+    circuit: QuantumCircuit, parameters: Sequence[Parameter], rows: np.ndarray
+) -> Complexes:
+    """Return the state for each row of parameter values, each up to a phase."""
+    width = circuit.num_qubits
+    needed = 2.0 ** min(width, 400) * (32 * len(rows) + 100)
+    if needed > memory_limit():
+        raise ValueError(
+            f"{len(rows)} states of {width} qubits need about {format_bytes(needed)}, and the limit "
+            f"here is {format_bytes(memory_limit())}. Use fewer rows at a time, or fewer qubits."
+        )
+    every_qubit = np.full((1, width), Z, dtype=np.uint8)
+    measurement = Measurement(read_circuit(circuit, parameters), every_qubit, None)
+    measurement.num_outputs = 2 << width
+    plan, builder = StatevectorPlan(measurement), measurement.builder()
+    state = StatevectorProgram(builder, measurement.tape.gates, width)
+    builder.read_out(state.amplitudes(range(width)), np.ones(2 << width), None)
+    plan.program = builder.finish()
+    (parts,) = Batch(plan, rows[:, measurement.inputs]).values(np.empty((1, 0)))
+    return np.ascontiguousarray(parts.T).view(np.complex128)

@@ -1,0 +1,105 @@
+"""Evaluates a QNN exactly, on the engine."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Bits, Floats
+from ..engine.losses import Targets
+from .engine_groups import BoundGroup, DistinctRows, Group
+from .evaluator import BoundRows, Evaluator, LossAndGradient, Pullback
+from .member import Placement, group_by_kind
+
+# Rows that are bound are usually trained on, which repays compiling a faster plan.
+_CALLS_WHEN_BOUND = 200
+_STREAMED_BYTES = 32 << 20
+
+
+class EngineEvaluator(Evaluator):
+    """Runs each kind of member as one group."""
+
+    def __init__(self, placements: Sequence[Placement], num_outputs: int, num_weights: int) -> None:
+        self.num_outputs, self.num_weights = num_outputs, num_weights
+        self.groups = [Group(like) for like in group_by_kind(placements)]
+
+    @property
+    def is_noisy(self) -> bool:
+        return False
+
+    def bind(self, rows: Bits) -> BoundRows:
+        return _EngineRows(self, rows, _CALLS_WHEN_BOUND)
+
+    def values(self, rows: Bits, weights: Floats) -> Floats:
+        step = max(1, _STREAMED_BYTES // (4 * rows.shape[1] + 16 * self.num_outputs + 48))
+        if len(rows) <= step:
+            return _EngineRows(self, rows, 1).values(weights)
+        result = np.empty((len(rows), self.num_outputs))
+        for start in range(0, len(rows), step):
+            part = _EngineRows(self, rows[start : start + step], (len(rows) - start) / step)
+            result[start : start + step] = part.values(weights)
+        return result
+
+    def jacobian(self, rows: Bits, weights: Floats) -> Floats:
+        return _EngineRows(self, rows, 1).jacobian(weights)
+
+
+class _EngineRows(BoundRows):
+    def __init__(self, evaluator: EngineEvaluator, rows: Bits, calls: float) -> None:
+        self._evaluator, self._rows, self._calls = evaluator, rows, max(1, calls)
+
+    @cached_property
+    def _parts(self) -> list[BoundGroup]:
+        return self._bind_groups(per_row=False)
+
+    @cached_property
+    def _parts_with_row_gradients(self) -> list[BoundGroup]:
+        return self._bind_groups(per_row=True)
+
+    def _bind_groups(self, per_row: bool) -> list[BoundGroup]:
+        columns = np.ascontiguousarray(self._rows.T)
+        groups = self._evaluator.groups
+        return [part for group in groups for part in group.bind(columns, self._calls, per_row)]
+
+    def values(self, weights: Floats) -> Floats:
+        totals = np.zeros((self._evaluator.num_outputs, len(self._rows)))
+        for part in self._parts:
+            part.add_values(totals, weights)
+        return np.ascontiguousarray(totals.T)
+
+    def values_and_errors(self, weights: Floats) -> tuple[Floats, Floats]:
+        values = self.values(weights)
+        return values, np.zeros_like(values)
+
+    def jacobian(self, weights: Floats) -> Floats:
+        evaluator = self._evaluator
+        result = np.zeros((len(self._rows), evaluator.num_outputs, evaluator.num_weights))
+        for part in self._parts_with_row_gradients:
+            part.add_jacobian(result, weights)
+        return result
+
+    def linearize(self, weights: Floats) -> tuple[Floats, Pullback]:
+        weights = weights.copy()  # the caller may update them in place before pulling back
+
+        def pullback(cotangent: Floats) -> Floats:
+            slopes = np.array(cotangent.T, dtype=np.float64, order="C")
+            expected = (self._evaluator.num_outputs, len(self._rows))
+            if slopes.shape != expected:
+                raise ValueError(
+                    f"The slopes must have shape {expected[::-1]}, got {cotangent.shape}."
+                )
+            gradient = np.zeros(self._evaluator.num_weights)
+            for part in self._parts:
+                part.add_gradient(gradient, weights, slopes)
+            return gradient
+
+        return self.values(weights), pullback
+
+    def loss_function(self, targets: Targets) -> LossAndGradient:
+        (first, *others), outputs = self._evaluator.groups, list(range(self._evaluator.num_outputs))
+        if not others and first.outputs.tolist() == [outputs]:
+            only = DistinctRows(first, np.ascontiguousarray(self._rows.T), self._calls, False)
+            if only.batch.fuses_loss:
+                return only.loss_function(targets)
+        _ = self._parts  # a circuit that is too large is refused now, not at the first step
+        return super().loss_function(targets)
