@@ -1,0 +1,179 @@
+"""Carry out a checked training job: each restart, and the choice among them."""
+
+import copy
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import joblib
+import numpy as np
+
+from ..arrays import Floats
+from ..networks.base import QNN
+from .cost import Cost, Data
+from .external_optimizers import minimize_with
+from .monitor import Callback, Monitor, Progress, StopTraining
+from .optimizers import adam, lbfgs
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingResult:
+    """The outcome of :func:`train`. With restarts it describes the best one.
+
+    Attributes:
+        weights: The trained weights.
+        loss: Their mean loss on the training rows, with the ``l2`` penalty.
+        stop_reason: ``"converged"``, ``"max_iter"``, ``"validation"``, ``"callback"``,
+            ``"optimizer"`` (one that you passed returned) or ``"interrupted"``.
+        seed: Passing this seed repeats the run.
+        history: The loss at the start and after each step, as the callback saw it.
+        validation_history: The validation loss at the start and after each epoch.
+        restart_losses: What the restarts were ranked by: each one's lowest validation loss, or
+            else its ``loss``.
+        missing_terms: After a poor fit, the Fourier terms of the data that the model cannot
+            reach, with their estimated coefficients.
+    """
+
+    weights: Floats = field(repr=False)
+    loss: float
+    stop_reason: str
+    seed: int
+    history: tuple[float, ...] = field(repr=False)
+    validation_history: tuple[float, ...] = field(repr=False)
+    restart_losses: tuple[float, ...] = field(repr=False)
+    missing_terms: dict[tuple[int, ...], float] = field(default_factory=dict)
+
+
+@dataclass
+class Job:
+    """The checked arguments that all restarts share."""
+
+    qnn: QNN
+    data: Data
+    held_out: Data | None
+    loss: str
+    l2: Floats | None
+    optimizer: Any
+    initial_weights: Floats | None
+    max_iter: Any
+    tol: float
+    batch_size: int | None
+    patience: int
+    callback: Callback | None
+    seed: int
+    restarts: int
+
+    def run(self, restart: int, progress: Progress | None = None) -> TrainingResult:
+        """Train from one start. An exception leaves with the result so far."""
+        qnn, rng = self.qnn, np.random.default_rng([self.seed, 1 + restart])
+        units = np.where(qnn.observable_mask, self._coefficient_size(), 1.0)
+        start = None if restart else self.initial_weights
+        if start is None:
+            start = qnn.initial_weights(rng) * units
+        cost = Cost(qnn, self.data, self.loss, self.l2, self.batch_size, rng)
+        monitor = Monitor(
+            start,
+            max_iter=self.max_iter,
+            epoch=cost.num_batches,
+            validate=self.held_out.objective(qnn, self.loss).value if self.held_out else None,
+            patience=self.patience,
+            callback=self.callback,
+            progress=progress or Progress(False, None, "step"),
+        )
+        try:
+            reason = self._optimize(cost, start, units, monitor, rng)
+            if cost.num_batches > 1 or qnn.is_noisy:
+                # The lowest of many noisy values is lucky, so keep the last weights and measure.
+                weights = monitor.best[0] if self.held_out else monitor.latest
+                if cost.num_batches > 1 or self.held_out:
+                    monitor.best = weights, cost.value_on_all_rows(weights)
+                else:
+                    monitor.best = weights, monitor.history[-1]
+        except BaseException as error:
+            vars(error)["result"] = self._result(monitor, "interrupted")
+            raise
+        return self._result(monitor, reason)
+
+    def _optimize(
+        self, cost: Cost, start: Floats, units: Floats, monitor: Monitor, rng: np.random.Generator
+    ) -> str:
+        try:
+            if not len(start) or self.max_iter == 0:
+                last, reason = start, "converged"
+            elif self.optimizer == "lbfgs":
+                lbfgs(cost, start, units, monitor, self.tol)
+                return "converged"
+            elif self.optimizer == "adam":
+                last, reason = adam(cost, start, units, monitor, self.max_iter), "max_iter"
+            else:
+                # Some optimizers keep what they calibrated, which must not reach the next restart.
+                optimizer = copy.copy(self.optimizer) if self.restarts > 1 else self.optimizer
+                last, reason = minimize_with(optimizer, cost, start, monitor, rng), "optimizer"
+            if not monitor.history or not np.array_equal(last, monitor.latest):
+                monitor.step(last, cost.value(last), is_last=True)
+        except StopTraining as stop:
+            return str(stop)
+        return reason
+
+    def _coefficient_size(self) -> float:
+        """Return about how large the observable's weights must become."""
+        if self.loss != "squared_error":
+            return 1.0
+        targets = self.data.targets
+        size, spread = np.abs(targets).mean(), np.abs(targets - targets.mean(axis=0)).mean()
+        # L-BFGS finds an offset in one line search, but ADAM has to walk there.
+        return float(spread if self.optimizer != "adam" and spread > 1e-9 * size else size or 1.0)
+
+    def _result(self, monitor: Monitor, reason: str) -> TrainingResult:
+        weights, loss = monitor.best
+        history, checks = tuple(monitor.history), tuple(monitor.validation_history)
+        rank = min(checks, default=math.inf) if self.held_out else loss
+        return TrainingResult(weights, loss, reason, self.seed, history, checks, (rank,))
+
+
+def run_restarts(job: Job, show: bool | None, n_jobs: int | None) -> TrainingResult:
+    """Return the best restart. An exception leaves with the best one so far."""
+    can_leave = job.restarts > 1 and job.callback is None and job.qnn.estimator is None
+    in_parallel = can_leave and joblib.effective_n_jobs(n_jobs) > 1
+    if in_parallel:
+        progress = Progress(show, job.restarts, "restart")
+    else:
+        progress = Progress(show, job.max_iter and job.max_iter * job.restarts, "step")
+    results = []
+    try:
+        if in_parallel:
+            tasks = (joblib.delayed(job.run)(restart) for restart in range(job.restarts))
+            for result in joblib.Parallel(n_jobs, return_as="generator")(tasks):
+                results.append(result)
+                progress.advance(result.loss)
+        else:
+            for restart in range(job.restarts):
+                results.append(job.run(restart, progress))
+                if results[-1].stop_reason == "callback":
+                    break
+    except BaseException as error:
+        if isinstance(vars(error).get("result"), TrainingResult):
+            results.append(vars(error)["result"])
+        if results:
+            attach_result(error, dataclasses.replace(_best(results), stop_reason="interrupted"))
+        raise
+    finally:
+        progress.close()
+    return _best(results)
+
+
+def attach_result(error: BaseException, result: TrainingResult) -> None:
+    """Let an exception carry the weights, and say so in its traceback."""
+    vars(error)["result"] = result
+    error.add_note(
+        "The best weights so far are this exception's result.weights "
+        "(at a prompt, sys.last_value.result.weights)."
+    )
+
+
+def _best(results: list[TrainingResult]) -> TrainingResult:
+    if len(results) == 1:
+        return results[0]
+    ranks = tuple(result.restart_losses[0] for result in results)
+    return dataclasses.replace(results[ranks.index(min(ranks))], restart_losses=ranks)
