@@ -23,7 +23,7 @@ def as_term(term: Any, num_bits: int, name: str = "term") -> Term:
     for bit in bits:
         if type(bit) is not int and (isinstance(bit, bool) or not isinstance(bit, Integral)):
             raise TypeError(f"{name} must hold integer bit indices, got {term!r}.")
-        if not 0 <= bit < num_bits:
+        if not 0 <= int(bit) < num_bits:
             raise ValueError(
                 f"{name} must hold bits from 0 to {num_bits - 1}, got {term!r}. "
                 f"Bits count from 0, and num_bits is {num_bits}."

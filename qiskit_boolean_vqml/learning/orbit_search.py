@@ -40,7 +40,8 @@ class Orbit:
         self.columns, self.eigenvalues = tuple(columns), eigenvalues
         self._polish_steps = _POLISH_STEPS
         triples = [self.columns[at : at + 3] for at in range(0, len(columns), 3)]
-        numbers, lengths, number_of = [], [], {}
+        numbers, lengths = [], []
+        number_of: dict[int, tuple[int, int]] = {}
         for qubit, bits in enumerate(triples):
             letters = [0, *(1 + bits.index(bit) for bit in bits), 0, 0][:4]
             numbers.append(np.array(letters) << 2 * qubit)
@@ -109,7 +110,8 @@ class Orbit:
             pulled = 4 / len(vectors) * self.eigenvalues[:, None] * vectors.conj().T @ readers
             jacobian = _as_step(pulled @ vectors)
             normal = jacobian @ jacobian.T
-            normal += (damping * (residual @ residual) + 1e-18) * np.eye(len(terms))
+            ridge = max(damping * (residual @ residual), 1e-14 * normal.max(), 1e-30)
+            normal += ridge * np.eye(len(terms))
             trial, _ = _turned(vectors, -np.linalg.solve(normal, residual) @ jacobian)
             if self.squared_error(trial) < self.squared_error(vectors):
                 vectors, damping = trial, damping / 3

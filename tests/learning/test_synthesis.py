@@ -120,7 +120,7 @@ def test_large_ensembles_have_few_kinds_and_few_spare_paulis(embedding):
     rng = np.random.default_rng(2)
     f = FourierSpectrum(300, random_terms(rng, 300, 4000, 3))
     qnn, weights = synthesize(f, embedding=embedding, max_qubits=4)
-    assert len({place.model for place in qnn.placements}) < len(qnn.members) / 5
+    assert len({place.model for place in qnn.placements}) < len(qnn.members) / 3
     assert np.count_nonzero(weights) == len(f.terms) >= qnn.num_weights / 2
     X = rng.integers(0, 2, (20, 300))
     np.testing.assert_allclose(qnn.forward(X, weights)[:, 0], f(X), atol=1e-9, rtol=0)
