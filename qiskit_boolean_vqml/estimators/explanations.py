@@ -48,13 +48,16 @@ class Effect:
         return pd.DataFrame(values, index=flat_index, columns=list(self._outputs))
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the columns, the share, and the cell that holds most of the variance."""
+        """Return the columns, the share, and the case that sums up the effect best."""
         summary = {"columns": list(self.columns), "share": self.share}
         if self._num_cells > MAX_CELLS:
             return {**summary, "where": None, "output": None, "adds": None}
         values = self._part.table()
-        frequency = reduce(np.multiply.outer, [np.array(code.shares) for code in self._codes])
-        variances = values**2 * frequency[..., None]
+        # The variance that "these levels against all others" explains is the value squared times
+        # each level's odds. By frequency alone, a common level would lose to those it differs from.
+        shares = [np.array(code.shares) for code in self._codes]
+        odds = reduce(np.multiply.outer, [own / np.maximum(1 - own, 1e-12) for own in shares])
+        variances = values**2 * odds[..., None]
         # Among equals the last, so that a 0/1 column is described by its 1.
         cell = np.argwhere(variances >= variances.max() * (1 - 1e-9))[-1]
         where = [names[level] for names, level in zip(self._levels, cell[:-1], strict=True)]

@@ -63,7 +63,7 @@ def plot_spectrum(
         ax.barh(places, [spectrum[term] for term in terms], height, label=role)
     _label_rows(ax, labels)
     ax.axvline(0, color="0.3", linewidth=0.8)
-    ax.set_xlabel("Fourier coefficient")
+    ax.set_xlabel("Fourier coefficient (a bit of 1 counts as \N{MINUS SIGN}1)")
     if target is not None:
         ax.legend()
     return ax
@@ -110,8 +110,10 @@ def plot_interactions(model: Any, *, top: int = 20, ax: Axes | None = None) -> A
     names = [name for name in explanation.columns if name in chosen]
     strengths = explanation.pair_strengths(names).to_numpy()
 
-    ax = axes_or_new(ax, 7, 6)
-    image = ax.imshow(strengths, cmap="Blues", vmin=0, vmax=strengths.max(initial=0) or 1)
+    ax = axes_or_new(ax, 7.2, 6)
+    image = ax.imshow(
+        strengths, cmap="Blues", aspect="auto", vmin=0, vmax=strengths.max(initial=0) or 1
+    )
     labels = [shorten(name, 28) for name in names]
     ax.set_yticks(range(len(names)), labels, **PLAIN_TEXT)
     ax.set_xticks(
@@ -119,7 +121,7 @@ def plot_interactions(model: Any, *, top: int = 20, ax: Axes | None = None) -> A
     )
     ax.figure.colorbar(
         image,
-        cax=ax.inset_axes((1.04, 0, 0.04, 1)),
+        ax=ax,
         format=PercentFormatter(1),
         label="Share of the variance that involves both",
     )
