@@ -6,7 +6,7 @@ from math import comb
 import numpy as np
 
 from qiskit_boolean_vqml import FourierSpectrum, synthesize
-from qiskit_boolean_vqml.fourier.covering import BITS_PER_QUBIT, cover_degree
+from qiskit_boolean_vqml.fourier.covering import BITS_PER_QUBIT, _cover_degree, cover_degree
 from qiskit_boolean_vqml.fourier.walsh import walsh_hadamard
 
 from .harness import best_time, duration, ratio, table, time_once
@@ -85,7 +85,8 @@ def coverings():
         (1_000, 2, "qrac", 4),
     ]:
         cover = partial(cover_degree, num_bits, degree, embedding=embedding, num_qubits=num_qubits)
-        seconds = time_once(cover)  # later calls are answered from a cache
+        _cover_degree.cache_clear()
+        seconds = time_once(cover)
         terms = comb(num_bits, degree)
         bound = -(-terms // (comb(num_qubits, degree) * BITS_PER_QUBIT[embedding] ** degree))
         counts = (f"{count:,}" for count in (len(cover()), bound, terms))

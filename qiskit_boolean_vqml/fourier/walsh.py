@@ -8,7 +8,7 @@ from scipy.linalg import hadamard
 
 from ..arrays import Floats
 
-_BLOCK_BITS = 15  # a block and its scratch copy stay in the second-level cache
+_BLOCK_BITS = 16  # a block and its scratch copy stay in the second-level cache
 _RADIX_BITS = 3  # larger matrices cost more arithmetic than the passes they save
 _PANEL_BITS = 4  # more rows than this, a power of two apart, evict each other from the cache
 
@@ -52,21 +52,18 @@ def _transform_block(
     source: np.ndarray, target: Floats, scratch: Floats, num_bits: int, scale: float
 ) -> None:
     """Transform the lowest ``num_bits`` index bits of one block."""
-    stages = _split(num_bits, _RADIX_BITS)
+    first = min(num_bits, _RADIX_BITS + 1)  # products with shorter strides are slow
+    stages = _split(num_bits - first, _RADIX_BITS)
     current, spare = target, scratch[: len(target)]
-    if len(stages) % 2:
+    if len(stages) % 2:  # so that the last stage writes to the target
         current, spare = spare, current
-    np.multiply(source, scale, out=current, dtype=np.float64)
-    stride = 1
+    stride = 1 << first
+    np.matmul(source.reshape(-1, stride), scale * _matrix(first), out=current.reshape(-1, stride))
     for bits in stages:
-        size = 1 << bits
-        if stride == 1:
-            np.matmul(current.reshape(-1, size), _matrix(bits), out=spare.reshape(-1, size))
-        else:
-            shape = (-1, size, stride)
-            np.matmul(_matrix(bits), current.reshape(shape), out=spare.reshape(shape))
+        shape = (-1, 1 << bits, stride)
+        np.matmul(_matrix(bits), current.reshape(shape), out=spare.reshape(shape))
         current, spare = spare, current
-        stride *= size
+        stride <<= bits
 
 
 def _split(total: int, most: int) -> list[int]:

@@ -35,6 +35,8 @@ def covering_members(
     if isinstance(reach, Iterable):
         terms = covering.as_terms(reach, num_bits)
         covering.check_degree_fits(len(terms[-1]), num_qubits, "num_qubits")
+        width = min(num_qubits, len({bit for term in terms for bit in term}))
+        _check_size(len(terms) * num_outputs, len(terms) * width, "Use fewer terms")
         placed = place_terms(
             terms, *covering.share_terms(terms, num_qubits, capacity, mates), capacity
         )
@@ -64,7 +66,7 @@ def _degree_members(
         )
         for bits in columns
     ]
-    _check_size([sizes for _, sizes in shapes], degree, num_outputs)
+    _check_degree_size([sizes for _, sizes in shapes], degree, num_outputs)
     models = {}
     for width, sizes in set(shapes):
         qubits = [range(capacity * q, capacity * q + size) for q, size in enumerate(sizes)]
@@ -76,7 +78,7 @@ def _degree_members(
     ]
 
 
-def _check_size(shapes: Sequence[tuple[int, ...]], degree: int, num_outputs: int) -> None:
+def _check_degree_size(shapes: Sequence[tuple[int, ...]], degree: int, num_outputs: int) -> None:
     """Refuse members, given by the bits on each qubit, that would measure too much."""
     alike = Counter(shapes)
     weights = letters = 0
@@ -85,13 +87,16 @@ def _check_size(shapes: Sequence[tuple[int, ...]], degree: int, num_outputs: int
             paulis = _terms_reached(sizes, size)
             weights += paulis * count * num_outputs
             letters += paulis * len(sizes)
-        if weights > MAX_WEIGHTS or letters > MAX_PAULI_LETTERS:
-            raise ValueError(
-                f"Covering degree {degree} takes at least {weights:,} weights, on Paulis of "
-                f"{letters:,} letters in all; the limits are {MAX_WEIGHTS:,} and "
-                f"{MAX_PAULI_LETTERS:,}. Use degree={max(size - 1, 0)}, fewer qubits or outputs, "
-                "or cover only the terms that you need."
-            )
+        _check_size(weights, letters, f"Use degree={max(size - 1, 0)}, a list of terms")
+
+
+def _check_size(weights: int, letters: int, advice: str) -> None:
+    if weights > MAX_WEIGHTS or letters > MAX_PAULI_LETTERS:
+        raise ValueError(
+            f"This covering takes at least {weights:,} weights, on Paulis of {letters:,} letters "
+            f"in all; the limits are {MAX_WEIGHTS:,} and {MAX_PAULI_LETTERS:,}. {advice}, fewer "
+            "qubits or fewer outputs."
+        )
 
 
 def _terms_reached(sizes: tuple[int, ...], degree: int) -> int:

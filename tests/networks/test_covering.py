@@ -68,3 +68,5 @@ def test_a_junta_member_keeps_its_own_start():
 def test_an_ensemble_with_too_many_weights_is_refused():
     with pytest.raises(ValueError, match=r"weights.*Use degree=2"):
         EnsembleQNN.covering(500, 6, embedding="phase", num_qubits=500)
+    with pytest.raises(ValueError, match="fewer terms"):
+        EnsembleQNN.covering(20_000, zip(range(20_000)), embedding="phase", num_qubits=20_000)
