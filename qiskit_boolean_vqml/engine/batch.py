@@ -132,7 +132,7 @@ class Batch:
         return np.ascontiguousarray(parameters)
 
     def _chain(self, parameters: Floats, gradient: Floats) -> Floats:
-        """Turn slopes by weight formulas into slopes by weights; members are the last axis but one."""
+        """Turn (..., members, parameters) slopes by formulas into slopes by weights."""
         if not self._formulas:
             return gradient
         for place, formula in enumerate(self._formulas, self._num_weights):

@@ -21,7 +21,7 @@ from .propagation import TooLarge
 _MAX_REGISTERS = 2**31 - 1  # tables hold 32-bit numbers
 # Estimates of the Pauli plans are upper bounds, and far too high for sparse circuits. This share
 # of a job's time may go to compiling a plan that looks worse, to learn its true cost.
-_EXPLORING_SHARE = 0.1
+_EXPLORING_SHARE = 0.03
 _MAX_EXPLORED_ENTRIES = 2e6
 # Single lanes need their own compiled kernels, so they are kept for jobs that gain much.
 _NARROW_FROM_BYTES = 4 << 20

@@ -20,6 +20,7 @@ from .tape import PARTIAL_SWAP, PLANE, ROTATION, UNITARY, Gate
 
 MAX_DENSE_QUBITS = 6
 _NEGLIGIBLE = 1e-15
+_SCANS_PER_ENTRY = 6
 
 # A partial swap turns (aI - Ia) towards (bc - cb) for each axis a with plane (b, c).
 _SWAP_CODES = np.array(
@@ -143,7 +144,7 @@ class Propagation:
         self.registers = np.arange(self.num_registers)
         self._signs = np.ones(self.num_registers, dtype=np.int64)
         self._shifts: dict[int, int] = {}
-        self._num_entered = 0
+        self._num_entered = scanned = 0
         for event in route.events:
             for qubit in _qubits(event):
                 self._enter(qubit)
@@ -152,6 +153,10 @@ class Propagation:
             else:
                 self._pass(event)
             self._peak = max(self._peak, len(self._keys))
+            # Strings that stand still take time too, which a trial compilation must not ignore.
+            scanned += len(self._keys) * (8 if self._keys.dtype == object else 1)
+            if scanned > _SCANS_PER_ENTRY * max_entries:
+                raise TooLarge
         self._settle(np.ones(len(self._keys), dtype=bool))
 
     @property

@@ -24,8 +24,8 @@ def statevectors(
     needed = 2.0 ** min(width, 400) * (32 * len(rows) + 100)
     if needed > memory_limit():
         raise ValueError(
-            f"{len(rows)} states of {width} qubits need about {format_bytes(needed)}, and the limit "
-            f"here is {format_bytes(memory_limit())}. Use fewer rows at a time, or fewer qubits."
+            f"{len(rows)} states of {width} qubits need about {format_bytes(needed)}, and the "
+            f"limit here is {format_bytes(memory_limit())}. Use fewer rows or qubits."
         )
     every_qubit = np.full((1, width), Z, dtype=np.uint8)
     measurement = Measurement(read_circuit(circuit, parameters), every_qubit, None)

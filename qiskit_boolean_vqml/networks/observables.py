@@ -38,7 +38,7 @@ class TrainableObservable:
             ) from None
         if self.paulis.phase.any():
             raise ValueError(
-                f"paulis must have no sign or phase, got {self.paulis}. The weights carry the signs."
+                f"paulis must have no sign or phase, got {self.paulis}. Weights carry the signs."
             )
         self.num_outputs = as_count(num_outputs, "num_outputs")
 

@@ -1,0 +1,193 @@
+"""The engine as a general Estimator V2."""
+
+import math
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from qiskit.primitives import (
+    BaseEstimatorV2,
+    BasePrimitiveJob,
+    DataBin,
+    PrimitiveResult,
+    PubResult,
+)
+from qiskit.primitives.containers import EstimatorPub, EstimatorPubLike
+from qiskit.providers import JobStatus
+from qiskit.quantum_info import SparseObservable
+from scipy import sparse
+
+from ..arrays import Bits, Floats, Indices, Seed
+from ..checks import as_reals
+from ..engine.circuits import read_circuit
+from ..engine.expectations import paired_expectations
+from ..engine.tape import X, Y, Z
+
+_TERM = SparseObservable.BitTerm
+_LETTER_OF_TERM = np.zeros(4, dtype=np.uint8)
+_LETTER_OF_TERM[[_TERM.X, _TERM.Y, _TERM.Z]] = X, Y, Z
+
+
+class FastEstimator(BaseEstimatorV2):
+    """An exact Estimator V2 for unitary circuits, to use in place of ``StatevectorEstimator``.
+
+    Qubits and gates that cannot affect the observables cost nothing, and pubs that share a
+    circuit run as one. ``run`` returns when the work is done.
+
+    Args:
+        default_precision: The standard deviation of Gaussian noise for pubs that set none.
+        seed: Seeds that noise, which is fresh for every value, pub and call.
+
+    Example:
+        >>> from qiskit.circuit import Parameter, QuantumCircuit
+        >>> circuit = QuantumCircuit(1)
+        >>> _ = circuit.ry(Parameter("t"), 0)
+        >>> job = FastEstimator().run([(circuit, "Z", [0, np.pi / 3])])
+        >>> job.result()[0].data.evs.round(6).tolist()
+        [1.0, 0.5]
+    """
+
+    def __init__(self, *, default_precision: float = 0.0, seed: Seed = None) -> None:
+        self.default_precision = default_precision
+        self._rng = np.random.default_rng(seed)
+
+    def run(
+        self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None
+    ) -> "FinishedJob":
+        """Return a finished job with each pub's ``evs`` and ``stds``."""
+        items = _coerce(list(pubs), self.default_precision if precision is None else precision)
+        by_circuit: dict[int, list[_Item]] = {}
+        for item in items:
+            by_circuit.setdefault(id(item.like.circuit), []).append(item)
+        values = {key: iter(_evaluate(shared)) for key, shared in by_circuit.items()}
+        results = [self._result(like, next(values[id(like.circuit)])) for like, _ in items]
+        return FinishedJob(PrimitiveResult(results, metadata={"version": 2}))
+
+    def seed_run(self, seed: int | None) -> int:
+        """Return a training run's seed, drawing one for None, and restart the noise from it."""
+        seed = int(self._rng.integers(2**32)) if seed is None else seed
+        self._rng = np.random.default_rng([seed, 1])  # not the stream that draws the weights
+        return seed
+
+    def _result(self, pub: EstimatorPub, values: Floats) -> PubResult:
+        if pub.precision:
+            values = self._rng.normal(values, pub.precision)
+        stds = np.full(pub.shape, float(pub.precision))
+        return PubResult(
+            DataBin(evs=values.reshape(pub.shape), stds=stds, shape=pub.shape),
+            metadata={"target_precision": pub.precision, "circuit_metadata": pub.circuit.metadata},
+        )
+
+
+class FinishedJob(BasePrimitiveJob[PrimitiveResult[PubResult], JobStatus]):
+    """A job whose result is already there."""
+
+    def __init__(self, result: PrimitiveResult[PubResult]) -> None:
+        super().__init__(str(uuid.uuid4()))
+        self._result = result
+
+    def result(self) -> PrimitiveResult[PubResult]:
+        return self._result
+
+    def status(self) -> JobStatus:
+        return JobStatus.DONE
+
+    def done(self) -> bool:
+        return True
+
+    def running(self) -> bool:
+        return False
+
+    def cancelled(self) -> bool:
+        return False
+
+    def in_final_state(self) -> bool:
+        return True
+
+    def cancel(self) -> bool:
+        return False
+
+
+class _Item(NamedTuple):
+    """A pub: one that is like it in all but its parameter values, and those."""
+
+    like: EstimatorPub
+    values: Any
+
+
+def _coerce(pubs: Sequence[EstimatorPubLike], precision: float) -> list[_Item]:
+    """Gradient code sends thousands of pubs that differ only in values; Qiskit checks one."""
+    items, checked = [], {}
+    for pub in pubs:
+        key: object = id(pub)
+        if isinstance(pub, tuple) and len(pub) == 3 and isinstance(pub[2], np.ndarray | list):
+            key = id(pub[0]), id(pub[1]), np.shape(pub[2])
+            if key in checked:
+                items.append(_Item(checked[key], pub[2]))
+                continue
+        like = checked[key] = EstimatorPub.coerce(pub, precision)
+        items.append(_Item(like, like.parameter_values.as_array(like.circuit.parameters)))
+    return items
+
+
+def _evaluate(items: Sequence[_Item]) -> list[Floats]:
+    """Return the flat values of pubs that share a circuit."""
+    circuit = items[0].like.circuit
+    tape = read_circuit(circuit, circuit.parameters)
+    observables: list[SparseObservable] = []
+    pairs_of: dict[int, tuple[Indices, Indices]] = {}
+    rows, row_of_pair, sum_of_pair, num_rows = [], [], [], 0
+    for like, values in items:
+        if id(like) not in pairs_of:
+            own = like.observables.sparse_observables_array()
+            pairs_of[id(like)] = (
+                _broadcast_places(like.parameter_values.shape, like.shape),
+                _broadcast_places(own.shape, like.shape) + len(observables),
+            )
+            observables.extend(own.flat)
+        own_rows, own_sums = pairs_of[id(like)]
+        count = like.parameter_values.size if like.size else 0
+        rows.append(np.reshape(values if count else (), (count, tape.num_inputs)))
+        row_of_pair.append(own_rows + num_rows)
+        sum_of_pair.append(own_sums)
+        num_rows += count
+    ends = np.cumsum([len(one) for one in row_of_pair]).tolist()
+    flat = np.empty(0)
+    if num_rows:
+        table, places = (
+            as_reals(np.concatenate(rows), "parameter values"),
+            np.concatenate(row_of_pair),
+        )
+        if len(items) > 1:
+            table, merged = _distinct(table)
+            places = merged[places]
+        letters, sums = _pauli_sums(observables)
+        flat = paired_expectations(tape, table, letters, sums, places, np.concatenate(sum_of_pair))
+    return [flat[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
+
+
+def _broadcast_places(own: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
+    return np.broadcast_to(np.arange(math.prod(own)).reshape(own), shape).ravel()
+
+
+def _distinct(rows: np.ndarray) -> tuple[np.ndarray, Indices]:
+    """Return the distinct rows in order of appearance, and each row's place among them."""
+    first: dict[bytes, int] = {}
+    firsts = [first.setdefault(row.tobytes(), place) for place, row in enumerate(rows)]
+    kept = np.fromiter(first.values(), dtype=np.int64)
+    return rows[kept], np.searchsorted(kept, firsts)
+
+
+def _pauli_sums(observables: Sequence[SparseObservable]) -> tuple[Bits, sparse.csr_array]:
+    """Return the distinct Paulis, and each observable's coefficients for them."""
+    sums = [one.as_paulis() for one in observables]
+    lengths = np.concatenate([np.diff(one.boundaries) for one in sums]).astype(np.int64)
+    letters = np.zeros((len(lengths), sums[0].num_qubits), dtype=np.uint8)
+    qubits = np.concatenate([one.indices for one in sums])
+    terms = np.concatenate([one.bit_terms for one in sums])
+    letters[np.repeat(np.arange(len(lengths)), lengths), qubits] = _LETTER_OF_TERM[terms]
+    letters, places = _distinct(letters)
+    coefficients = np.concatenate([one.coeffs for one in sums]).real
+    starts = np.cumsum([0, *map(len, sums)])
+    return letters, sparse.csr_array((coefficients, places, starts), (len(sums), len(letters)))
