@@ -85,8 +85,8 @@ def _classification() -> list[str]:
     rows.append(["**mean**", *_scores(mean), ""])
     worst = min(one[0] - one[3] for one in means)
     return [
-        "Test accuracy with default settings, over 5 stratified shuffled folds (the MONK's problems "
-        "use their own test sets). The classical models read one-hot inputs and have scikit-learn's "
+        "Test accuracy with defaults, over 5 stratified shuffled folds (the MONK's problems "
+        "use their own test sets). Classical models read one-hot inputs and have scikit-learn's "
         "defaults. The variational column is that solver's change from the convex default on the "
         f"same splits, and only the first split of tables above {LARGE_TABLE_ROWS:,} rows. VQC is "
         f"qiskit-machine-learning's, on the same bits in a QRAC embedding, with {VQC_STEPS} COBYLA "

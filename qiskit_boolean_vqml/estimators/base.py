@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted
 from ..arrays import Bits, Floats
 from ..checks import as_choice, as_count
 from ..fourier.spectrum import FourierSpectrum
-from ..learning.junta import MAX_K
 from ..learning.rule_path import Problem
 from ..learning.training import as_seed
 from ..library import BITS_PER_QUBIT
@@ -22,7 +21,7 @@ from ..networks.base import QNN
 from .encoder import BitEncoder
 from .solvers import Solver
 
-MAX_OUTPUTS = 1000
+MAX_QUBITS, MAX_OUTPUTS = 12, 1000
 _BLOCK_ROWS = 2**16
 _SHARED_BY_CLONES = ("model", "estimator")
 
@@ -150,8 +149,8 @@ class BooleanEstimator(BaseEstimator):
         """Fit ``targets``, which times ``scale`` plus ``offset`` are in the user's units."""
         model, embedding, solver = self._choices()
         max_qubits = as_count(self.max_qubits, "max_qubits")
-        if max_qubits > MAX_K:
-            raise ValueError(f"max_qubits must be at most {MAX_K}, got {max_qubits}.")
+        if max_qubits > MAX_QUBITS:
+            raise ValueError(f"max_qubits must be at most {MAX_QUBITS}, got {max_qubits}.")
         if not isinstance(self.encoder, BitEncoder | None):
             raise TypeError(f"encoder must be a BitEncoder or None, got {self.encoder!r}.")
         encoder = BitEncoder() if self.encoder is None else clone(self.encoder)

@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_consistent_length, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from ..arrays import Floats, Indices
-from ..checks import as_choice, as_sample_weight
+from ..checks import as_choice, as_reals, as_sample_weight
 from ..networks.base import QNN
 from .base import BooleanEstimator, check_num_outputs
 from .encoder import BitEncoder
@@ -105,13 +104,16 @@ class BooleanClassifier(ClassifierMixin, BooleanEstimator):
         if self.class_weight is None:
             return np.ones(len(classes))
         if isinstance(self.class_weight, Mapping):
-            given = compute_class_weight(dict(self.class_weight), classes=classes, y=classes)
-            if not (np.isfinite(given).all() and given.min() >= 0 and given.any()):
+            labels = classes.tolist()
+            given = as_reals([self.class_weight.get(one, 1) for one in labels], "class_weight")
+            # A fold may lack a class, so an unknown key is a slip only if some label has none.
+            is_slip = set(self.class_weight) - set(labels) and set(labels) - set(self.class_weight)
+            if is_slip or given.min() < 0 or not given.any():
                 raise ValueError(
-                    "class_weight must be finite, non-negative and not all zero, got "
-                    f"{self.class_weight!r}."
+                    f"class_weight must map the labels {labels!r:.200} to non-negative weights, "
+                    f"not all zero, got {self.class_weight!r:.200}."
                 )
-            return np.asarray(given)
+            return given
         as_choice(self.class_weight, "class_weight, unless it is a dict,", ("balanced",))
         totals = np.bincount(indices, weights)
         return 1 / np.where(totals, totals, 1)

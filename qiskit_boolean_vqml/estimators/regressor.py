@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags, check_consistent_length
+from sklearn.utils import Tags, check_array, check_consistent_length
 
 from ..arrays import Floats
 from ..checks import as_reals, as_sample_weight
@@ -42,11 +42,8 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         """Fit one target, or one for each column of ``y``."""
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
-        values = as_reals(y, "y")
-        if values.ndim not in (1, 2) or not values.size:
-            raise ValueError(
-                f"y must have shape (rows,) or (rows, targets) and not be empty, got {values.shape}."
-            )
+        checks = {"dtype": None, "ensure_2d": False, "ensure_all_finite": False}
+        values = as_reals(check_array(y, input_name="y", **checks), "y")
         check_consistent_length(X, values)
         values = values.reshape(len(values), -1)
         check_num_outputs(values.shape[1], "columns")

@@ -16,7 +16,7 @@ from ..learning.growth import (
     predictions,
     validation_folds,
 )
-from ..learning.junta import MAX_K, learn_junta
+from ..learning.junta import learn_junta
 from ..learning.linear_fits import fit_linear
 from ..learning.rule_path import Problem
 from ..learning.rule_search import MAX_GROWN_STEPS
@@ -96,7 +96,7 @@ class Solver:
             embedding=self.embedding,
             seed=self.seed,
             sample_weight=weights,
-            max_k=min(self.max_qubits, MAX_K),
+            max_k=self.max_qubits,
             n_jobs=self.n_jobs,
         )
         if loss == "squared_error":

@@ -48,12 +48,9 @@ def pauli_form(qnn: QNN, max_degree: int | None) -> LinearQNN | EnsembleQNN:
 def _paulis(member: LinearQNN, max_degree: int | None) -> PauliList:
     width, observables = member.embedding.num_qubits, member.observables
     degree = width if max_degree is None else min(max_degree, width)
-    if (
-        member.ansatz is None
-        and isinstance(observables, TrainableObservable)
-        and observables != TrainableObservable.diagonal(width, member.num_outputs)
-    ):
-        listed = observables.paulis
+    listed = member.model.paulis
+    # I/Z strings alone, as in the default observable, are meant to follow an ansatz.
+    if member.ansatz is None and isinstance(observables, TrainableObservable) and listed.x.any():
         kept = listed[(listed.x | listed.z).sum(axis=1) <= degree]
         has_identity = not (kept.x | kept.z).any(axis=1).all()
         return kept if has_identity else PauliList("I" * width) + kept

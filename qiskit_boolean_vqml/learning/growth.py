@@ -28,7 +28,7 @@ _STEPS_WITHOUT_VALIDATION = 18
 _STEPS_PER_TASK = 2
 _PATIENCE = 4
 _RULES_BEFORE_GIVING_UP = 64
-_TOLERANCE = 0.03
+_TOLERANCE = 0.04
 _MAX_PARITY_SCANS = 3
 
 
@@ -51,7 +51,7 @@ class _Trial:
     """One style at one penalty, pooled over the folds."""
 
     style: Style
-    hints: Rules
+    rules: list[Rules]
     steps: int
     size: float
     error: float
@@ -66,7 +66,7 @@ def grow_polynomials(
     Real targets should be standardised. The result does not depend on ``n_jobs``.
     """
     rng = np.random.default_rng(seed)
-    hints = parity_rules([], max_degree)
+    hints, num_outputs = parity_rules([], max_degree), problem.targets.shape[1]
     if not np.ptp(problem.targets, axis=0).any():
         constants = problem.best_constants()
         return Growth([Polynomial(hints, np.zeros(0), value) for value in constants], None)
@@ -74,23 +74,29 @@ def grow_polynomials(
     if len(problem.bits) < MIN_ROWS_TO_VALIDATE:
         # A truth table this small cannot spare a row: without any one, parity looks like noise.
         hints = _parities(problem, problem.targets, max_degree, rng, significant=False)
-        best = _Trial(STYLES[0], hints, _STEPS_WITHOUT_VALIDATION, 0, math.nan, np.zeros(0))
+        best = _Trial(
+            STYLES[0], [hints] * num_outputs, _STEPS_WITHOUT_VALIDATION, 0, math.nan, np.zeros(0)
+        )
     else:
         folds = validation_folds(problem, rng)
         held_out = problem.rows(np.concatenate(folds))
         with Parallel(n_jobs=n_jobs, prefer="threads") as parallel:
             trials = _validate(problem, folds, hints, rng, parallel)
             for _ in range(_MAX_PARITY_SCANS):
+                best = _simplest(trials, problem)
+                if _is_solved(best.error, problem):
+                    break
                 # Growth follows low-order signal, which a parity of many bits does not give.
-                missed = _parities(held_out, _simplest(trials).residuals, max_degree, rng)
+                missed = _parities(held_out, best.residuals, max_degree, rng)
                 widened = np.unique(np.concatenate([hints, missed]), axis=0)
-                if len(widened) == len(hints) or _is_solved(_simplest(trials).error, problem):
+                if len(widened) == len(hints):
                     break
                 hints = widened
                 trials += _validate(problem, folds, hints, rng, parallel)
-        best = _simplest(trials)
+        best = _simplest(trials, problem)
 
-    path = RulePath(problem, best.style, best.hints, _draw_seed(rng))
+    # The search is random, so the last fit is told what the folds found.
+    path = RulePath(problem, best.style, best.rules, _draw_seed(rng))
     for penalty in PENALTIES[: best.steps]:
         polynomials = path.advance(penalty)
     return Growth(polynomials, None if math.isnan(best.error) else float(best.error))
@@ -103,7 +109,7 @@ def validation_folds(problem: Problem, rng: np.random.Generator) -> list[Indices
     shuffled = rng.permutation(num_rows)
     ranked = shuffled[np.argsort(strata[shuffled], kind="stable")]
     enough = math.ceil(_ENOUGH_VALIDATION_ROWS * _FOLDS / num_rows)
-    count = min(_FOLDS, enough, math.ceil(15 / num_outputs))
+    count = min(_FOLDS, enough, math.ceil(12 / num_outputs))
     return [np.sort(ranked[fold::_FOLDS]) for fold in range(count)]
 
 
@@ -118,19 +124,21 @@ class _Fold:
     """A path on most of the rows, scored on the others."""
 
     def __init__(self, problem: Problem, held: Indices, style: Style, hints: Rules, seed: int):
-        self._path = RulePath(problem.without(held), style, hints, seed)
+        self._path = RulePath(
+            problem.without(held), style, [hints] * problem.targets.shape[1], seed
+        )
         self._columns = pack_columns(problem.bits[held])
         self._targets, self._loss = problem.targets[held], problem.loss
 
-    def advance(self, penalties: Floats) -> tuple["_Fold", list[int], list[Floats]]:
-        """Return sizes and held-out residuals, and itself, as it may be in another process."""
-        sizes, residuals = [], []
+    def advance(self, penalties: Floats) -> tuple["_Fold", list[list[Rules]], list[Floats]]:
+        """Return itself, as it may be in another process, and each step's rules and residuals."""
+        rules, residuals = [], []
         for penalty in penalties:
             polynomials = self._path.advance(penalty)
             scores = [one.values(self._columns, len(self._targets)) for one in polynomials]
             residuals.append(self._targets - predictions(np.column_stack(scores), self._loss))
-            sizes.append(sum(len(one.rules) for one in polynomials))
-        return self, sizes, residuals
+            rules.append([one.rules for one in polynomials])
+        return self, rules, residuals
 
 
 def _validate(
@@ -154,13 +162,15 @@ def _validate(
         tasks = [delayed(fold.advance)(penalties) for group in running.values() for fold in group]
         results = iter(parallel(tasks))
         for style in list(running):
-            advanced, sizes, residuals = zip(*(next(results) for _ in folds), strict=True)
+            advanced, rules, residuals = zip(*(next(results) for _ in folds), strict=True)
             running[style] = list(advanced)
-            for step, size in enumerate(np.mean(sizes, axis=0)):
+            for step in range(len(penalties)):
+                found = list(map(np.concatenate, zip(*(own[step] for own in rules), strict=True)))
+                size = sum(map(len, found)) / len(folds)
                 pooled = np.concatenate([own[step] for own in residuals])
                 error = (weights * pooled**2).sum() / weights.sum() / variance
                 compact = (weights * pooled).astype(np.float32)
-                trials[style].append(_Trial(style, hints, start + step + 1, size, error, compact))
+                trials[style].append(_Trial(style, found, start + step + 1, size, error, compact))
             if _has_finished(trials[style], problem):
                 del running[style]
         if not running or any(_is_solved(own[-1].error, problem) for own in trials.values()):
@@ -177,20 +187,21 @@ def _has_finished(trials: list[_Trial], problem: Problem) -> bool:
     if len(trials) <= _PATIENCE or size < _RULES_BEFORE_GIVING_UP * num_outputs**0.5:
         return False
     errors = [trial.error for trial in trials]
-    return min(errors[:-_PATIENCE]) <= _as_good_as(min(errors[-_PATIENCE:]))
+    return min(errors[:-_PATIENCE]) <= _as_good_as(min(errors[-_PATIENCE:]), problem)
 
 
 def _is_solved(error: float, problem: Problem) -> bool:
-    return error < (1e-6 if problem.loss == "squared_error" else 1e-3)
+    return error < _as_good_as(0.0, problem) / 2
 
 
-def _as_good_as(error: float) -> float:
+def _as_good_as(error: float, problem: Problem) -> float:
     """Return the error that counts as a tie: the margin shrinks near perfect and near useless."""
-    return error + _TOLERANCE * error * max(1 - error, 0.1)
+    negligible = 2e-6 if problem.loss == "squared_error" else 3e-3
+    return error + max(_TOLERANCE * error * (1 - error), negligible)
 
 
-def _simplest(trials: list[_Trial]) -> _Trial:
-    limit = _as_good_as(min(trial.error for trial in trials))
+def _simplest(trials: list[_Trial], problem: Problem) -> _Trial:
+    limit = _as_good_as(min(trial.error for trial in trials), problem)
     return min((one for one in trials if one.error <= limit), key=lambda one: (one.size, one.error))
 
 

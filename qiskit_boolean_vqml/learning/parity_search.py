@@ -1,5 +1,6 @@
 """Find the Fourier terms that correlate with a target, even with no low-order signal to follow."""
 
+from itertools import chain
 from math import comb
 
 import numpy as np
@@ -76,8 +77,9 @@ def strong_terms(
 def parity_rules(terms: list[tuple[int, ...]], length: int) -> Rules:
     """Return the rules that hold where each term's parity is even."""
     rules = np.full((len(terms), length), END)
-    for rule, term in zip(rules, terms, strict=True):
-        rule[: len(term)] = [3 * bit + XOR for bit in term]
+    sizes = np.fromiter(map(len, terms), np.int64, len(terms))
+    steps = 3 * np.fromiter(chain.from_iterable(terms), np.int64) + XOR
+    rules[np.arange(length) < sizes[:, None]] = steps
     return rules
 
 

@@ -16,7 +16,7 @@ from .polynomial import Polynomial
 from .rule_search import RuleSearch, Style, num_steps, row_counts
 
 _MIN_NEW_RULES = 48
-_MAX_SWEEPS = 50
+_MAX_SWEEPS = 25
 _SWEEP_TOLERANCE = 0.01
 
 
@@ -55,12 +55,10 @@ class Problem(NamedTuple):
 class RulePath:
     """One polynomial per output, fitted at the penalty of the latest call to :meth:`advance`."""
 
-    def __init__(self, problem: Problem, style: Style, hints: Rules, seed: int) -> None:
-        """Start from constants. ``hints`` are tried at every step, and their width caps a rule."""
+    def __init__(self, problem: Problem, style: Style, hints: list[Rules], seed: int) -> None:
+        """Start from constants. Each output's ``hints`` are always tried; their width caps rules."""
         rng = np.random.default_rng(seed)
-        self._search = RuleSearch(
-            problem.bits, style, hints.shape[1], problem.targets.shape[1], rng
-        )
+        self._search = RuleSearch(problem.bits, style, hints[0].shape[1], len(hints), rng)
         self._style, self._hints, self._loss = style, hints, problem.loss
         self._targets = np.ascontiguousarray(problem.targets.T)
         self._shares = problem.weights / problem.weights.sum()
@@ -68,7 +66,7 @@ class RulePath:
         self._deviations = np.sqrt(centred**2 @ self._shares)
         constants = problem.best_constants()
         self._scores = np.repeat(constants[:, None], len(self._shares), axis=1)
-        no_rules = np.full((0, hints.shape[1]), END)
+        no_rules = np.full((0, hints[0].shape[1]), END)
         self._frontiers = [no_rules] * len(constants)
         self._polynomials = [Polynomial(no_rules, np.zeros(0), value) for value in constants]
 
@@ -140,7 +138,7 @@ class RulePath:
         candidates, self._frontiers[output] = search.propose(
             residual, active, self._frontiers[output], count
         )
-        candidates = np.concatenate([self._hints, candidates])
+        candidates = np.concatenate([self._hints[output], candidates])
         rules = np.concatenate(
             [active, candidates[np.argsort(num_steps(candidates), kind="stable")]]
         )

@@ -21,7 +21,7 @@ from .packed import (
 )
 
 MAX_GROWN_STEPS = 6
-_MIN_PARENTS = 192
+_MIN_PARENTS, _MAX_PARENTS = 128, 512
 _LEADING_BITS = 8
 _BITS_TRIED, _MIN_BITS_TRIED = 1024, 128
 _PLANES = 6
@@ -84,7 +84,7 @@ class RuleSearch:
         residual = residual - residual.mean()
         strengths = np.abs(feature_sums(self.columns[:-1], residual))
         leading = np.argsort(-strengths / self._spread[self._bit_counts], kind="stable")[:count]
-        budget = max(_MIN_PARENTS, len(active))
+        budget = min(max(_MIN_PARENTS, len(active)), _MAX_PARENTS)
         sampled = active[self._rng.permutation(len(active))[: budget // 2]]
         shortened = self._without_a_step(sampled[num_steps(sampled) > 1])
         literals = np.concatenate(self._literals)
@@ -153,7 +153,7 @@ def _best_steps(sums: Floats, counts: Floats, inverse_spread: Floats) -> tuple[F
         parent_sum, parent_count = sums[parent, -1], counts[parent, -1]
         for bit in range(sums.shape[1] - 1):
             both_sum, both, bit_count = sums[parent, bit], counts[parent, bit], counts[-1, bit]
-            is_nested = both == parent_count or both == bit_count
+            is_nested = both == min(parent_count, bit_count)
             for operation in range(3):
                 # A step that only gives back the parent or the bit would crowd out new rules.
                 if operation == AND:

@@ -17,7 +17,7 @@ from qiskit_boolean_vqml import BooleanClassifier, BooleanRegressor
 
 EXEMPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": (
-        "A weighted row stays whole in one validation fold, while repeated rows spread over several."
+        "A weighted row stays whole in one validation fold, while its copies spread over several."
     )
 }
 X = np.random.default_rng(0).integers(0, 2, (120, 5))

@@ -196,6 +196,7 @@ def test_a_million_rows_stream_through_less_memory_than_their_bits():
         ({"random_state": -1}, X[:, 0], "random_state"),
         ({"class_weight": "equal"}, X[:, 0], "class_weight"),
         ({"class_weight": {0: -1, 1: 1}}, X[:, 0], "class_weight"),
+        ({"class_weight": {"0": 5}}, X[:, 0], "class_weight"),
         ({"model": LinearQNN(QRACEmbedding(5))}, X[:, 0], "num_inputs=6"),
         ({"model": LinearQNN(QRACEmbedding(6))}, signal(X), "y needs 4"),
         ({}, np.ones(240), "at least 2 classes"),

@@ -93,7 +93,7 @@ def test_a_path_reaches_the_optimum_of_its_penalised_softmax():
     X = random_bits(400, 4)
     Y = np.eye(3)[(X[:, 0] * (1 + X[:, 1]) + (rng.random(400) < 0.2)) % 3]
     problem = Problem(X, Y, rng.uniform(0.5, 2, 400), "softmax")
-    path = RulePath(problem, Style(0.5, 0.0, 0.0, 0.0), np.full((0, 1), packed.END), 0)
+    path = RulePath(problem, Style(0.5, 0.0, 0.0, 0.0), [np.full((0, 1), packed.END)] * 3, 0)
     for _ in range(100):
         polynomials = path.advance(PENALTIES[8])
     scores = np.column_stack([one.spectrum(4)(X) for one in polynomials])
