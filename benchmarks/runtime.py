@@ -22,7 +22,7 @@ from qiskit_boolean_vqml.library import default_ansatz
 
 from .harness import best_time, duration, ratio, table, time_once
 
-SHOTS = 1024
+SHOTS = 512
 
 
 def _ensemble(num_members: int, num_bits: int, width: int = 3) -> EnsembleQNN:
@@ -37,7 +37,7 @@ def _rms(errors: np.ndarray) -> str:
 
 def _noise() -> str:
     X = cube(5)
-    y = np.sign(X.sum(axis=1) - 2.5)
+    y = np.sign(X[:, :3].sum(axis=1) - 1.5) + X[:, 2:].sum(axis=1) % 2 - 0.5
     qnn = _ensemble(10, 5)
     weights = train(qnn, X, y, l2=1e-3, seed=0).weights
     exact = qnn.forward(X, weights)
@@ -55,7 +55,8 @@ def _noise() -> str:
             rows.append([level, name, *cost, _rms(values - exact), _rms(stds), f"{agree:.0%}"])
     header = ["Resilience level", "Run", "Circuits", "Shots", "RMS error", "RMS standard error"]
     return (
-        "Ten three-qubit members are trained on the engine for majority of 5 bits (targets ±1), "
+        "Ten three-qubit members are trained on the engine for a majority (±1) plus a parity "
+        "(±0.5) on 5 bits, "
         "then run on all 32 inputs on FakeFez through Aer's matrix-product-state method, at "
         f"{SHOTS:,} shots a circuit. Errors are against the exact values. Unpacked runs use only "
         "the best three qubits. Aer models no crosstalk.\n\n" + table([*header, "Same sign"], rows)

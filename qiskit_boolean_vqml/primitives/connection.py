@@ -72,6 +72,8 @@ class Connection:
             return
         if mode and (_EXPIRED_MESSAGE.search(str(error)) or mode.status() in _EXPIRED_STATES):
             self.mode = type(mode)(self.backend, max_time=mode._max_time)
+            if mode is not self._given:
+                mode.close()
 
     def close(self) -> None:
         """Close a session or batch opened here. The caller's own is left to the caller."""

@@ -7,8 +7,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from qiskit.primitives import PrimitiveResult
+from qiskit.primitives import DataBin, PrimitiveResult
 from qiskit.quantum_info import SparseObservable
+from qiskit_ibm_runtime.executor_estimator.utils import resolve_noise_factors
+from qiskit_ibm_runtime.options_models import ZneOptions
 
 from ..arrays import Floats
 from ..transpiler.blocks import Block
@@ -119,15 +121,37 @@ def read_results(
     """Cut a job's results into those of its copies."""
     tables = []
     for pub in result:
-        evs, stds, scales = pub.data.evs, pub.data.stds, np.ones(pub.data.shape)
-        if "ensemble_standard_error" in pub.data:
-            # Runtime reports s * raw and s * sqrt((1 - raw^2) / shots), which gives s back.
-            squares = evs**2 + shots * pub.data.ensemble_standard_error**2
-            scales = np.sqrt(np.maximum(squares, 1)).round(9)
+        data = pub.data
+        if "evs_noise_factors" in data:
+            zne = ZneOptions(**result.metadata["options"]["resilience"]["zne"])
+            evs, stds = _steady_extrapolation(data, resolve_noise_factors(zne)[0])
+            measured = data.evs_noise_factors[..., 0]
+            shot_noise = data.ensemble_stds_noise_factors[..., 0]
+        else:
+            evs = measured = data.evs
+            shot_noise = data.ensemble_standard_error
             # The spread of a few twirls can fall far below the shot noise by chance.
-            stds = np.maximum(stds, pub.data.ensemble_standard_error)
+            stds = np.maximum(data.stds, shot_noise)
+        # Runtime reports s * raw and s * sqrt((1 - raw^2) / shots), which gives the scale s back.
+        scales = np.sqrt(np.maximum(measured**2 + shots * shot_noise**2, 1)).round(9)
         tables.append(np.array([evs, stds, scales]).reshape(3, -1))
     return {key: Measurement(*tables[pub][:, start:stop]) for key, pub, start, stop in entries}
+
+
+def _steady_extrapolation(data: DataBin, noise_factors: Floats) -> tuple[Floats, Floats]:
+    """Back zero-noise extrapolation up with a straight line.
+
+    Runtime takes its error from the residuals of a fit to as few as three points, so it can be
+    nearly zero by chance, and it gives infinity where no fit succeeds.
+    """
+    count = len(noise_factors)
+    to_zero = np.polyfit(noise_factors, np.eye(count), min(1, count - 1))[-1]
+    errors = np.maximum(data.stds_noise_factors, data.ensemble_stds_noise_factors)
+    line_evs, line_stds = data.evs_noise_factors @ to_zero, np.sqrt(errors**2 @ to_zero**2)
+    # Runtime, too, rejects a fit whose error exceeds a Pauli's range, unless it has no other.
+    fitted = np.isfinite(data.evs) & (data.stds <= 1)
+    stds = np.where(fitted, np.maximum(data.stds, line_stds), line_stds)
+    return np.where(fitted, data.evs, line_evs), stds
 
 
 def _circuits_per_job(tariff: Tariff, limits: JobLimits) -> int:

@@ -34,6 +34,7 @@ SETTINGS = {
     "max_copies": 2,
     "max_circuits_per_job": 1,
     "backoff": 0,
+    "seed": 0,
     "options": {"resilience_level": 0},
 }
 each_job = pytest.mark.parametrize("number", range(3))
@@ -80,6 +81,14 @@ def test_jobs_are_all_submitted_in_the_mode_before_any_is_awaited(api, opener, m
     assert api.sessions == {"session-0": {"state": "closed", "mode": mode, "max_ttl": 60}}
     assert {job["session_id"] for job in api.jobs} == {"session-0"}
     assert all(job["tags"][0] == "mine" and len(job["tags"]) == 2 for job in api.jobs)
+
+
+def test_a_fully_mitigated_job_is_read_after_reattaching(api):
+    settings = {"options": {"resilience_level": 2}, "max_circuits_per_job": 99, "precision": 0.03}
+    api.faults["poll", 0] = [throw(KeyboardInterrupt())]
+    with pytest.raises(KeyboardInterrupt):
+        run(api, **settings)
+    assert run(api, **settings) == Cost()
 
 
 def test_the_intent_is_on_disk_before_the_job_is_sent(api, tmp_path):

@@ -281,8 +281,8 @@ def test_noise_is_fresh_for_each_pub_and_call_and_fixed_by_the_seed(options):
     assert samples(1) == first != samples(2)
 
 
-@pytest.mark.parametrize("options", [PLAIN, {"resilience_level": 1}])
-def test_standard_errors_of_sums_match_the_spread(options):
+@pytest.mark.parametrize(("level", "most"), [(0, 1.2), (1, 1.2), (2, 1.7)])
+def test_standard_errors_of_sums_match_the_spread(level, most):
     noise = NoiseModel()
     noise.add_all_qubit_readout_error(ReadoutError([[0.95, 0.05], [0.05, 0.95]]))
     circuit = QuantumCircuit(2)
@@ -291,12 +291,19 @@ def test_standard_errors_of_sums_match_the_spread(options):
     # The two qubits move together, so adding variances is far off for the first two.
     observables = [{"ZI": 1, "IZ": 1}, {"ZI": 1, "IZ": -1}, {"ZZ": 1}, {"XX": 2, "ZI": 1}]
     estimator = PackingEstimator(
-        AerSimulator(noise_model=noise), precision=0.04, options=options, seed=0
+        AerSimulator(noise_model=noise), precision=0.04, options={"resilience_level": level}, seed=0
     )
-    results = estimator.run([(circuit, observables)] * 128).result()
+    results = estimator.run([(circuit, observables)] * (128 if level < 2 else 48)).result()
     spread = np.std([result.data.evs for result in results], axis=0, ddof=1)
     claimed = np.sqrt(np.mean([result.data.stds**2 for result in results], axis=0))
-    np.testing.assert_allclose(claimed, spread, rtol=0.2)
+    assert (claimed > 0.8 * spread).all()
+    assert (claimed < most * spread).all()
+
+
+def test_extrapolating_an_eigenstate_stays_finite():
+    estimator = PackingEstimator(AerSimulator(), options={"resilience_level": 2}, precision=0.1)
+    data = estimator.run([(QuantumCircuit(2), {"ZI": 1, "IZ": 1})]).result()[0].data
+    np.testing.assert_allclose([data.evs, data.stds], [2, 0], atol=1e-6)
 
 
 def test_no_copy_escapes_noise_that_names_its_qubits():
