@@ -10,7 +10,6 @@ from scipy.sparse import csr_array
 
 from ..arrays import Floats, Indices
 from ..checks import as_count, as_weights
-from ..engine.product import qubit_factors
 from ..fourier.spectrum import FourierSpectrum
 from ..fourier.terms import Term, as_term, distinct_terms
 from ..networks.base import QNN
@@ -86,12 +85,12 @@ class Expressivity:
     def reaches(self, term: Iterable[int]) -> bool:
         """Tell whether some observable gives this term a non-zero coefficient."""
         bits = np.array([as_term(term, self.num_bits)], dtype=np.int64)
-        return bool(self._reached(bits, self._families)[0])
+        return bool(_reached(bits, self._families, self.num_bits)[0])
 
     @cached_property
     def num_terms(self) -> int:
         """How many terms it reaches. If that is above `rank`, not all their sums are models."""
-        return _count_terms(self._families)
+        return _count_terms(self._families, self.num_bits)
 
     @cached_property
     def rank(self) -> int:
@@ -100,13 +99,13 @@ class Expressivity:
             return self._families[0][0].rank
         if not self._tied:
             return self.num_terms
-        return _count_terms(self._free) + self._tied_basis[1].shape[1]
+        return _count_terms(self._free, self.num_bits) + self._tied_basis[1].shape[1]
 
     @cached_property
     def missing_terms(self) -> tuple[Term, ...]:
         """The target's terms that it cannot reach, strongest first."""
         terms, coefficients = self._target_arrays
-        missing = np.flatnonzero(~self._reached(terms, self._families))
+        missing = np.flatnonzero(~_reached(terms, self._families, self.num_bits))
         ordered = terms[missing[np.argsort(-np.abs(coefficients[missing]), kind="stable")]]
         return tuple(tuple(bit for bit in term if bit >= 0) for term in ordered.tolist())
 
@@ -114,14 +113,15 @@ class Expressivity:
     def best_error(self) -> float:
         """The least mean squared error to the target over the cube, for any observables."""
         terms, coefficients = self._target_arrays
-        left = ~self._reached(terms, self._free)
+        left = ~_reached(terms, self._free, self.num_bits)
         if not self._tied:
             return float(coefficients[left] @ coefficients[left])
         tied_terms, basis = self._tied_basis
         distinct, places = _distinct([tied_terms, terms[left]])
-        residual = np.bincount(places[len(tied_terms) :], coefficients[left], len(distinct))
-        residual = residual.astype(np.float64)
-        residual[places[: len(tied_terms)]] -= basis @ (residual[places[: len(tied_terms)]] @ basis)
+        tied, wanted = np.split(places, [len(tied_terms)])
+        residual = np.zeros(len(distinct))
+        residual[wanted] = coefficients[left]
+        residual[tied] -= basis @ (residual[tied] @ basis)
         return float(residual @ residual)
 
     def __repr__(self) -> str:
@@ -161,30 +161,29 @@ class Expressivity:
             for _ in columns:
                 matrix[places[row : row + space.num_terms], column : column + space.rank] = basis
                 row, column = row + space.num_terms, column + space.rank
-        kept = ~self._reached(terms, self._free)
+        kept = ~_reached(terms, self._free, self.num_bits)
         return terms[kept], column_basis(matrix[kept])
 
-    def _reached(self, terms: Indices, families: list[Family]) -> NDArray[np.bool_]:
-        """Tell which terms, as rows padded with -1, appear in some member of the families."""
-        degrees = (terms >= 0).sum(axis=1)
-        reached = (degrees == 0) & bool(families)
-        for space, columns in families:
-            places = _places_by_column(columns, self.num_bits)
-            holders = places.astype(bool).astype(np.int64)
-            open_terms = np.flatnonzero(~reached)
-            step = max(1, _PAIRS_PER_CHUNK // columns.size) if columns.size else 1 << 30
-            for start in range(0, len(open_terms), step):
-                chosen = open_terms[start : start + step]
-                shared = (
-                    _places_by_column(terms[chosen], self.num_bits).astype(bool).T @ holders
-                ).tocoo()
-                whole = shared.data == degrees[chosen[shared.row]]
-                if whole.any():
-                    inside, members = chosen[shared.row[whole]], shared.col[whole]
-                    bits = terms[inside]
-                    found = places[bits.ravel(), members.repeat(bits.shape[1])].reshape(bits.shape)
-                    reached[inside[space.contains(np.where(bits < 0, -1, found - 1))]] = True
-        return reached
+
+def _reached(terms: Indices, families: list[Family], num_bits: int) -> NDArray[np.bool_]:
+    """Tell which terms, as rows padded with -1, appear in some member of the families."""
+    degrees = (terms >= 0).sum(axis=1)
+    reached = (degrees == 0) & bool(families)
+    for space, columns in families:
+        places = _places_by_column(columns, num_bits)
+        open_terms = np.flatnonzero(~reached)
+        step = max(1, _PAIRS_PER_CHUNK // max(1, columns.size))
+        for start in range(0, len(open_terms), step):
+            chosen = open_terms[start : start + step]
+            # Only a member that reads all of a term's columns can reach it.
+            shared = (_places_by_column(terms[chosen], num_bits).sign().T @ places.sign()).tocoo()
+            whole = shared.data == degrees[chosen[shared.row]]
+            if whole.any():
+                inside, members = chosen[shared.row[whole]], shared.col[whole]
+                bits = terms[inside]
+                found = places[bits.ravel(), members.repeat(bits.shape[1])].reshape(bits.shape)
+                reached[inside[space.contains(np.where(bits < 0, -1, found - 1))]] = True
+    return reached
 
 
 def _families(embedded: Embedded) -> Iterator[Family]:
@@ -194,7 +193,7 @@ def _families(embedded: Embedded) -> Iterator[Family]:
     for columns in bits.tolist():
         place_of = {column: place for place, column in enumerate(dict.fromkeys(columns))}
         groups.setdefault(tuple(map(place_of.__getitem__, columns)), []).append(list(place_of))
-    factors = qubit_factors(circuit, inputs)
+    factors = embedded.factors()
     for pattern, members in groups.items():
         feeds = np.array(pattern, dtype=np.int64)
         if factors is None:
@@ -210,14 +209,21 @@ def _places_by_column(lists: Indices, num_bits: int) -> csr_array:
     return csr_array((places + 1, (lists[rows, places], rows)), shape=(num_bits, len(lists)))
 
 
-def _count_terms(families: list[Family]) -> int:
-    total = sum(space.num_terms * len(columns) for space, columns in families)
+def _count_terms(families: list[Family], num_bits: int) -> int:
+    """List the terms of the smallest families while they fit, and count the rest unlisted."""
     if sum(len(columns) for _, columns in families) <= 1:
-        return total
-    entries = sum(space.num_terms * len(columns) * len(space.blocks) for space, columns in families)
-    if entries <= MAX_ENTRIES:
-        return len(_distinct([_listed(family) for family in families])[0])
-    return count_union([(space, own) for space, columns in families for own in columns])
+        return sum(space.num_terms for space, _ in families)
+    small: list[Family] = []
+    wide: list[Family] = []
+    room = MAX_ENTRIES
+    for space, columns in sorted(families, key=lambda family: family[0].num_terms):
+        room -= space.num_terms * len(columns) * len(space.blocks)
+        (small if room >= 0 else wide).append((space, columns))
+    count = count_union([(space, own) for space, columns in wide for own in columns]) if wide else 0
+    if small:
+        listed = _distinct([_listed(family) for family in small])[0]
+        count += int((~_reached(listed, wide, num_bits)).sum())
+    return count
 
 
 def _listed(family: Family) -> Indices:

@@ -1,7 +1,7 @@
 """The functions of its own bits that one embedding gives, over all observables."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -107,8 +107,10 @@ class TermSpace:
 
     def basis(self) -> Floats:
         """Return orthonormal coefficients, shaped (terms, rank)."""
-        parts = [np.eye(one.rank) if one.basis is None else one.basis for one in self.blocks]
-        return reduce(np.kron, parts, np.ones((1, 1)))
+        product: np.ndarray = np.ones((1, 1))
+        for block in self.blocks:
+            product = np.kron(product, np.eye(block.rank) if block.basis is None else block.basis)
+        return product
 
     @cached_property
     def _lookup(self) -> tuple[Indices, Floats, Indices, NDArray[np.bool_]]:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import log2
 from typing import NamedTuple, TypeAlias
 
 from ..arrays import Indices
 from .term_space import TermSpace
 
-MAX_STEPS = 2_000_000
+MAX_OPEN_CHOICES = 50_000
 
 # Each member that can still hold the term, with the columns taken so far in its open blocks.
 State: TypeAlias = frozenset[tuple[int, frozenset[int]]]
@@ -23,7 +24,7 @@ def count_union(members: Sequence[tuple[TermSpace, Indices]]) -> int:
     """Return how many terms appear in at least one member, given its space and its columns.
 
     Columns are taken or left one at a time, and partial terms with the same future are counted
-    together. The problem is #P-hard in general, so it gives up after ``MAX_STEPS``.
+    together. The problem is #P-hard in general, so it gives up past ``MAX_OPEN_CHOICES``.
     """
     blocks_of: dict[int, list[_Block]] = {}
     for member, (space, columns) in enumerate(members):
@@ -39,15 +40,14 @@ def count_union(members: Sequence[tuple[TermSpace, Indices]]) -> int:
     states: Counter[State] = Counter()
     states[frozenset((member, frozenset()) for member in range(len(members)))] = 1
     decided: set[int] = set()
-    steps = 0
     for column in _closing_order(blocks_of):
-        if (steps := steps + sum(map(len, states))) > MAX_STEPS:
+        if sum(map(len, states)) > MAX_OPEN_CHOICES:
+            sizes = [space.num_terms for space, _ in members]
             raise ValueError(
-                "The rank of this ensemble cannot be counted: its members are too wide to list, "
-                "and group their columns too differently. It lies between "
-                f"{max(space.rank for space, _ in members):,} and "
-                f"{sum(space.rank for space, _ in members):,}. reaches, missing_terms and "
-                "best_error still work."
+                "The terms of this ensemble cannot be counted: its members are too wide to list, "
+                "and group their columns too differently. The wide ones reach between "
+                f"2^{log2(max(sizes)):.1f} and 2^{log2(sum(sizes)):.1f} terms. reaches, "
+                "missing_terms and best_error still work."
             )
         decided.add(column)
         rules = {

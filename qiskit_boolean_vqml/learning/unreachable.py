@@ -19,7 +19,8 @@ _MAX_OUTPUTS = 4
 _MAX_TERMS = 8
 _LEAST_SHARE = 0.02
 _MARGIN = 5.0  # noise passes for a term about once in e^5 calls, or less
-_ZERO = 1e-14
+_ROUNDING = 1e-14
+_NARROW_QUBITS = 12
 
 
 class UnreachableTermsWarning(UserWarning):
@@ -64,6 +65,8 @@ def unreachable_terms(qnn: QNN, X: ArrayLike, residuals: ArrayLike) -> dict[Term
         rows, values = rows[sample], values[sample]
     # A coefficient is analytic in the weights, so if it is zero at random ones it always is.
     generic = np.random.default_rng(0).uniform(-np.pi, np.pi, qnn.num_weights)
+    # A wide circuit's true coefficients can be smaller than a narrow one's rounding errors.
+    zero = _ROUNDING if qnn.num_qubits <= _NARROW_QUBITS else 0.0
     found: dict[Term, float] = {}
     variances = values.var(axis=0)
     for output in np.argsort(-variances)[: min(_MAX_OUTPUTS, np.count_nonzero(variances))].tolist():
@@ -71,9 +74,7 @@ def unreachable_terms(qnn: QNN, X: ArrayLike, residuals: ArrayLike) -> dict[Term
         candidates = list(strong_terms(rows, target, seed=0))
         if not _select(rows, target, [], candidates):
             continue
-        reachable = [
-            one for one in candidates if abs(qnn.coefficient(generic, one, output)) > _ZERO
-        ]
+        reachable = [one for one in candidates if abs(qnn.coefficient(generic, one, output)) > zero]
         others = [one for one in candidates if one not in reachable]
         found = _select(rows, target, reachable, others) | found
     return dict(sorted(found.items(), key=lambda item: -abs(item[1]))[:_MAX_TERMS])

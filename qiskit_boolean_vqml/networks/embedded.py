@@ -8,8 +8,12 @@ from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
 
 from ..arrays import Floats, Indices
+from ..engine.circuits import read_circuit
+from ..engine.product import QubitFactor, split_product_state
+from ..engine.tape import Tape
 from .base import QNN
 from .linear import LinearQNN
+from .member import CircuitModel
 
 
 class Embedded(NamedTuple):
@@ -24,6 +28,11 @@ class Embedded(NamedTuple):
     circuit: QuantumCircuit
     inputs: tuple[Parameter, ...]
     bits: Indices
+
+    def factors(self) -> list[QubitFactor] | None:
+        """Return its qubits if it is a product state, up to last gates that read no bit."""
+        split = split_product_state(read_circuit(self.circuit, self.inputs))
+        return None if split is None else split[0]
 
 
 def as_qnn(embedding_or_qnn: QuantumCircuit | QNN) -> QNN:
@@ -41,8 +50,8 @@ def as_qnn(embedding_or_qnn: QuantumCircuit | QNN) -> QNN:
 
 def embeddings_of(qnn: QNN, weights: Floats | None, output: int | None = None) -> list[Embedded]:
     """Return the distinct embeddings of the members, or of those that feed ``output``."""
-    sources: dict[Hashable, tuple[Hashable, QuantumCircuit, list[int]]] = {}
-    by_kind: dict[Hashable, Hashable] = {}
+    sources: dict[CircuitModel, tuple[int, QuantumCircuit, list[int]]] = {}
+    kinds: dict[Tape, int] = {}
     groups: dict[Hashable, tuple[QuantumCircuit, tuple[Parameter, ...], list[tuple[int, ...]]]] = {}
     for member, (model, bits, outputs, span) in zip(qnn.members, qnn.placements, strict=True):
         if output is not None and output not in outputs:
@@ -51,7 +60,11 @@ def embeddings_of(qnn: QNN, weights: Floats | None, output: int | None = None) -
             circuit = _state_circuit(member)
             present = set(circuit.parameters)
             places = [place for place, weight in enumerate(model.weights) if weight in present]
-            sources[model] = by_kind.setdefault(model.kind, model), circuit, places
+            own = [model.weights[place] for place in places]
+            tape = (
+                model.tape if circuit is model.circuit else read_circuit(circuit, model.inputs, own)
+            )
+            sources[model] = kinds.setdefault(tape, len(kinds)), circuit, places
         kind, circuit, places = sources[model]
         if places and weights is None:
             raise ValueError(
@@ -59,11 +72,10 @@ def embeddings_of(qnn: QNN, weights: Floats | None, output: int | None = None) -
                 f"Pass all {qnn.num_weights} weights of the model."
             )
         values = () if weights is None else tuple(weights[span][places])
-        key = kind, len(circuit), values
-        if key not in groups:
+        if (kind, values) not in groups:
             bound = dict(zip([model.weights[place] for place in places], values, strict=True))
-            groups[key] = circuit.assign_parameters(bound), model.inputs, []
-        groups[key][2].append(bits)
+            groups[kind, values] = circuit.assign_parameters(bound), model.inputs, []
+        groups[kind, values][2].append(bits)
     return [
         Embedded(circuit, inputs, np.array(bits, dtype=np.int64))
         for circuit, inputs, bits in groups.values()

@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..arrays import Bits, Floats
 from ..checks import as_bits, as_weights, format_bytes
-from ..engine.product import qubit_factors
 from .base import QNN
 from .embedded import Embedded, as_qnn, embeddings_of
 from .kernel_circuits import InputPairs, add_state_fidelities, compute_uncompute
@@ -197,7 +196,7 @@ class _Plan:
     def _exact_routes(self) -> tuple[TableKernel | None, list[Embedded]]:
         products, entangled = [], []
         for embedded in self.embeddings:
-            factors = qubit_factors(embedded.circuit, embedded.inputs)
+            factors = embedded.factors()
             if factors is None or any(len(one.bits) > MAX_QUBIT_BITS for one in factors):
                 entangled.append(embedded)
             else:

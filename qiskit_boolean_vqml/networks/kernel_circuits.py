@@ -6,9 +6,8 @@ import numpy as np
 from qiskit.circuit import ParameterVector
 from qiskit.quantum_info import PauliList, SparsePauliOp
 
-from ..arrays import Bits, Floats, Indices
+from ..arrays import Bits, Complexes, Floats, Indices
 from ..checks import format_bytes
-from ..engine.product import qubit_factors
 from ..engine.states import statevectors
 from ..fourier.bits import cube, distinct_rows
 from .embedded import Embedded
@@ -17,7 +16,7 @@ from .linear import LinearQNN
 MAX_STATE_BYTES = 4 << 30
 MAX_PROJECTOR_QUBITS = 14
 MAX_PAIRS = 20_000_000
-_ENTRIES_PER_BLOCK = 1 << 19
+_BAND = 128
 
 
 def add_state_fidelities(gram: Floats, embedded: Embedded, left: Bits, right: Bits) -> None:
@@ -32,14 +31,32 @@ def add_state_fidelities(gram: Floats, embedded: Embedded, left: Bits, right: Bi
                 f"{format_bytes(MAX_STATE_BYTES)}. Use fewer rows or qubits, or an ensemble."
             )
         states = statevectors(circuit, inputs, distinct.astype(np.float64))
-        used, places = np.unique(on_right, return_inverse=True)
-        bras = states[used].conj().T
-        step = max(64, _ENTRIES_PER_BLOCK // len(right))
-        for start in range(0, len(left), step):
-            kets, rows = np.unique(on_left[start : start + step], return_inverse=True)
-            overlaps = states[kets] @ bras
-            fidelities = np.square(overlaps.real) + np.square(overlaps.imag)
-            gram[start : start + step] += fidelities.take(places, axis=1).take(rows, axis=0)
+        kets, rows = np.unique(on_left, return_inverse=True)
+        bras, places = np.unique(on_right, return_inverse=True)
+        table = (
+            _fidelities(states, None) if left is right else _fidelities(states[kets], states[bras])
+        )
+        _add_spread(gram, table, rows, places)
+
+
+def _fidelities(kets: Complexes, bras: Complexes | None) -> Floats:
+    """Return the squared overlaps; with no ``bras``, those of the kets, at half the cost."""
+    is_symmetric = bras is None
+    others = kets if bras is None else bras
+    table = np.empty((len(kets), len(others)))
+    for top in range(0, len(kets), _BAND):
+        band, first = slice(top, top + _BAND), top if is_symmetric else 0
+        overlaps = kets[band].conj() @ others[first:].T
+        table[band, first:] = np.square(overlaps.real) + np.square(overlaps.imag)
+        if is_symmetric:
+            table[top + _BAND :, band] = table[band, top + _BAND :].T
+    return table
+
+
+def _add_spread(gram: Floats, table: Floats, rows: Indices, columns: Indices) -> None:
+    """Add ``table[rows][:, columns]`` without making it."""
+    for top in range(0, len(gram), _BAND):
+        gram[top : top + _BAND] += table[rows[top : top + _BAND]].take(columns, axis=1)
 
 
 def compute_uncompute(embedded: Embedded) -> LinearQNN:
@@ -55,7 +72,7 @@ def compute_uncompute(embedded: Embedded) -> LinearQNN:
         circuit.assign_parameters(dict(zip(inputs, half, strict=True)))
         for half in (pair[: len(inputs)], pair[len(inputs) :])
     )
-    if qubit_factors(circuit, inputs) is not None:
+    if embedded.factors() is not None:
         projectors = [
             SparsePauliOp.from_sparse_list([("", [], 0.5), ("Z", [qubit], 0.5)], width)
             for qubit in range(width)
@@ -123,7 +140,7 @@ class InputPairs(NamedTuple):
             other, columns = np.unique(on_right, return_inverse=True)
             places = np.searchsorted(self.keys, _pair_keys(one, other, len(self.inputs)))
             table = np.where(one[:, None] == other, 1.0, padded[places])
-            gram += table.take(columns, axis=1).take(rows, axis=0)
+            _add_spread(gram, table, rows, columns)
 
 
 def _distinct_inputs(left: Bits, right: Bits, columns: Indices) -> tuple[Bits, Indices, Indices]:

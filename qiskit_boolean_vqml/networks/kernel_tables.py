@@ -6,6 +6,7 @@ added, into as few cache-sized tables as possible; up to 16 columns need one loo
 """
 
 from collections.abc import Iterable, Sequence
+from string import ascii_lowercase
 from typing import NamedTuple
 
 import numpy as np
@@ -84,9 +85,9 @@ class TableKernel:
         gram = np.empty((len(left), len(right)))
         # Copying an entry across the diagonal costs about as much as two look-ups.
         mirror = left is right and len(self._starts) > 2
-        tables = self._values, self._starts, self._last, self._ends
+        arguments = mirror, codes[0], codes[1], self._values, self._starts, self._last, self._ends
         map_tasks(
-            lambda band: _fill_band(gram, band * _BAND, mirror, *codes, *tables),
+            lambda band: _fill_band(gram, band * _BAND, *arguments),
             -(-len(left) // _BAND),
         )
         return gram
@@ -146,7 +147,10 @@ def _spread(tables: list[_Table], variables: tuple[int, ...]) -> Iterable[Floats
     for own, values in tables:
         axes = [len(variables) - 1 - variables.index(variable) for variable in reversed(own)]
         # einsum takes the diagonal where a member reads one column twice.
-        ordered = np.einsum(values.reshape((2,) * len(own)), axes, sorted(set(axes)))
+        labels = "".join(ascii_lowercase[axis] for axis in axes)
+        ordered = np.einsum(
+            f"{labels}->{''.join(sorted(set(labels)))}", values.reshape((2,) * len(own))
+        )
         narrow = ordered.reshape([2 if axis in axes else 1 for axis in range(len(variables))])
         yield np.broadcast_to(narrow, shape).ravel()
 
@@ -157,7 +161,7 @@ def _codes(rows: Bits, variables: Indices, other_side: int) -> NDArray[np.uint32
     codes = np.zeros((len(variables), len(rows)), dtype=np.uint32)
     for row in range(len(rows)):
         for table in range(len(variables)):
-            code = 0
+            code = np.int64(0)
             for place in range(variables.shape[1]):
                 variable = variables[table, place]
                 if variable >= 0 and variable % 3 != other_side:

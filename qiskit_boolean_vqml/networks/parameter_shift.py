@@ -119,7 +119,7 @@ def _as_rotations(circuit: QuantumCircuit, weights: set[Parameter]) -> Iterator[
     for instruction in circuit.data:
         operation = instruction.operation
         if _is_rotation(instruction) or not any(
-            _holds(angle, weights) for angle in operation.params
+            _holds(angle, weights) for angle in instruction.params
         ):
             yield instruction
             continue

@@ -71,7 +71,7 @@ class BasisSample:
 
     def __init__(self, basis: Basis, result: PubResult, job_metadata: dict[str, Any]) -> None:
         evs = np.insert(result.data.evs.T, 0, 1.0, axis=1)
-        stds = np.insert(result.data.stds.T, 0, 0.0, axis=1)
+        stds = np.insert(_finite(result.data.stds).T, 0, 0.0, axis=1)
         self.places, self.means = basis.places, evs[:, basis.singles]
         self._basis = basis
         self._shots = result.metadata.get("shots") or job_metadata.get("shots")
@@ -100,3 +100,9 @@ class BasisSample:
             mean = (factors * self.means[chosen, None]).sum(axis=2)
             result[start : start + step] = square - mean**2
         return np.maximum(result, 0) / self._shots
+
+
+def _finite(stds: Floats) -> Floats:
+    """Use the pub's largest error, or else 1, where an extrapolation's fit could not give one."""
+    is_known = np.isfinite(stds)
+    return np.where(is_known, stds, stds[is_known].max() if is_known.any() else 1.0)

@@ -94,8 +94,9 @@ def test_repeated_embeddings(shape, blocks, terms, rank):
 
 
 def test_a_circuit_with_more_qubits_than_its_features_can_list():
-    circuit = QuantumCircuit(12).compose(QRACEmbedding(5), [0, 1])
+    circuit = QuantumCircuit(12)
     circuit.cx(range(11), range(1, 12))
+    circuit.compose(QRACEmbedding(5), [0, 1], inplace=True)
     found = expressivity(circuit, FourierSpectrum(5, {(0, 1): 2, (2, 4): 1}))
     assert (found.rank, found.missing_terms, found.best_error) == (12, ((0, 1),), 4)
 
@@ -104,6 +105,9 @@ def test_gates_decide_and_not_the_class():
     circuit = PhaseEmbedding(2)
     circuit.rz(-np.pi * circuit.parameters[1], 1)
     assert expressivity(circuit).rank == 2
+    turned = QRACEmbedding(90)
+    turned.cx(range(29), range(1, 30))
+    assert expressivity(turned).rank == 4**30
 
 
 def test_closed_forms_at_any_size():
@@ -116,6 +120,9 @@ def test_closed_forms_at_any_size():
     window = LinearQNN(PhaseEmbedding(100))
     overlapping = EnsembleQNN([window, window.with_bits(range(60, 160))])
     assert expressivity(overlapping).rank == 2 * 2**100 - 2**40
+    pair = LinearQNN(PhaseEmbedding(2))
+    bridges = [pair.with_bits([bit, 159 - bit]) for bit in range(70)]
+    assert expressivity(EnsembleQNN([overlapping, *bridges])).rank == 2 * 2**100 - 2**40 + 60
 
     member = LinearQNN(PhaseEmbedding(3))
     triples = expressivity(EnsembleQNN(map(member.with_bits, combinations(range(25), 3))))
@@ -148,6 +155,10 @@ def test_bad_and_oversized_requests_are_refused():
         expressivity(PhaseEmbedding(3)).reaches([3])
     with pytest.raises(ValueError, match="30 bits on 10 qubits"):
         expressivity(RepeatedEmbedding(30, 10))
+    rng, member = np.random.default_rng(0), LinearQNN(QRACEmbedding(90))
+    tangled = expressivity(EnsembleQNN(member.with_bits(rng.permutation(90)) for _ in range(4)))
+    with pytest.raises(ValueError, match=r"between 2\^60.0 and 2\^62.0"):
+        _ = tangled.rank
 
 
 def chi(X, *term):
@@ -162,6 +173,12 @@ def test_a_poor_fit_names_only_the_terms_out_of_reach():
     with pytest.warns(UnreachableTermsWarning, match=r"a xor b \(\+.*d xor j xor k \(-"):
         found = warn_unreachable(qnn, X, y, bit_names="abcdefghijkl")
     assert found == pytest.approx({(0, 1): 1, (3, 9, 10): -0.6}, abs=0.06)
+
+
+def test_a_faint_term_of_a_wide_model_is_not_called_unreachable():
+    X = np.random.default_rng(0).integers(2, size=(400, 240))
+    qnn = LinearQNN(QRACEmbedding(240), default_ansatz(80), SparsePauliOp("Z" * 80))
+    assert list(unreachable_terms(qnn, X, chi(X, 0, 1) + chi(X, 5, 100))) == [(0, 1)]
 
 
 def test_the_observable_can_be_what_cannot_reach_a_term():

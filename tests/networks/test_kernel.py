@@ -134,7 +134,7 @@ def test_compute_uncompute_circuits_give_the_same(estimator):
 def test_on_a_device_each_unordered_pair_runs_once_and_a_clone_keeps_the_device():
     device = PackingEstimator(AerSimulator(), seed=0)
     member = LinearQNN(QRACEmbedding(2))
-    qnn = EnsembleQNN([member.with_bits([0, 1]), member.with_bits([1, 2])])
+    qnn = EnsembleQNN([member, LinearQNN(QRACEmbedding(2), default_ansatz(1), bits=[1, 2])])
     kernel, X = clone(FidelityKernel(qnn.on(device))), cube(3)
     pubs = kernel.pubs(X)
     assert [pub.shape for pub in pubs] == [(1, 6)]

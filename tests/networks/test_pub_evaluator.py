@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit, generate_preset_pass_manager
@@ -5,14 +7,16 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit.circuit.library import PauliEvolutionGate, XXPlusYYGate
 from qiskit.primitives import BackendEstimatorV2, StatevectorEstimator
 from qiskit.providers.fake_provider import GenericBackendV2
-from qiskit.quantum_info import SparsePauliOp, Statevector
+from qiskit.quantum_info import SparsePauliOp, Statevector, random_clifford
 from qiskit.transpiler import CouplingMap
 from qiskit_aer import AerSimulator
 from qiskit_aer.primitives import EstimatorV2 as AerEstimator
+from qiskit_ibm_runtime.fake_provider import FakeFez
 
 from qiskit_boolean_vqml import (
     EnsembleQNN,
     LinearQNN,
+    PackingEstimator,
     PhaseEmbedding,
     QRACEmbedding,
     SwapNetwork,
@@ -108,6 +112,10 @@ def awkward_gates():
             c.compose(SwapNetwork(2, 1).assign_parameters([a]), inplace=True),
             c.ry(a, 0),
         ),
+        "beside a Clifford": lambda c, x: (
+            c.crx(a, 0, 1),
+            c.append(random_clifford(2, seed=1), [0, 1]),
+        ),
         "global phase": lambda c, x: (setattr(c, "global_phase", b), c.ry(a, 0)),
     }
 
@@ -155,6 +163,13 @@ def test_members_without_angles_share_their_circuits_and_train_for_free():
     qnn = EnsembleQNN([member.with_bits([bit, bit + 1]) for bit in range(5)])
     (pub,) = qnn.pubs(cube(6), random_weights(qnn), gradient=True)
     assert pub.shape == (2, 4)
+
+
+def test_120_members_on_1024_rows_take_few_circuits_on_a_large_device():
+    member = LinearQNN(PhaseEmbedding(3), default_ansatz(3))
+    qnn = EnsembleQNN(map(member.with_bits, combinations(range(10), 3)))
+    cost = PackingEstimator(FakeFez()).plan(qnn.pubs(cube(10), random_weights(qnn)))
+    assert 120 * 8 * 3 / 156 < cost.circuits <= 48
 
 
 def test_values_and_gradients_use_one_precision():

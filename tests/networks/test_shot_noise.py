@@ -106,6 +106,17 @@ def test_errors_match_the_spread_of_repeated_runs(with_angles, estimator, precis
     assert (np.abs(values.mean(axis=0) - qnn.forward(X, weights)) < 0.35 * stds[0]).all()
 
 
+def test_an_error_that_the_estimator_cannot_give_is_taken_from_the_others():
+    class FailedFit(Shots):
+        def sample(self, pub):
+            result = super().sample(pub)
+            result.data.stds[0, 0] = np.inf
+            return result
+
+    stds = bell_model(1).on(FailedFit()).forward([[0, 0]], [], return_std=True)[1]
+    assert stds[0, 0] == pytest.approx(2 / np.sqrt(2000), rel=0.01)
+
+
 def test_an_exact_estimator_has_no_error():
     qnn, weights = ensemble(True)
     values, stds = qnn.on(StatevectorEstimator()).forward(cube(3), weights, return_std=True)
