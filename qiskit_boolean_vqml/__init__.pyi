@@ -9,7 +9,10 @@ from .estimators.regressor import BooleanRegressor as BooleanRegressor
 from .fourier.spectrum import FourierSpectrum as FourierSpectrum
 from .learning.convex import fit_convex as fit_convex
 from .learning.expressivity import expressivity as expressivity
+from .learning.junta import JuntaResult as JuntaResult
+from .learning.junta import NotAJuntaWarning as NotAJuntaWarning
 from .learning.junta import learn_junta as learn_junta
+from .learning.runs import TrainingResult as TrainingResult
 from .learning.synthesis import synthesize as synthesize
 from .learning.synthesis_fixed import SynthesisError as SynthesisError
 from .learning.synthesis_weights import observable_weights as observable_weights

@@ -1,5 +1,6 @@
 """Argument checks shared by the public functions. Each returns the clean value."""
 
+import math
 from collections.abc import Collection
 from numbers import Integral
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Bits, Floats
+
+_FLOAT = np.dtype(np.float64)
 
 
 def as_count(value: Any, name: str, minimum: int = 1) -> int:
@@ -90,6 +93,14 @@ def as_reals(values: ArrayLike, name: str) -> Floats:
 
 def as_weights(weights: ArrayLike | None, num_weights: int, name: str = "weights") -> Floats:
     """Return a model's weights as a flat ``float64`` array. ``None`` stands for no weights."""
+    # A training step can take microseconds, so the usual case is settled by one dot product.
+    if (
+        type(weights) is np.ndarray
+        and weights.dtype == _FLOAT
+        and weights.shape == (num_weights,)
+        and math.isfinite(np.vdot(weights, weights))
+    ):
+        return weights
     values = as_reals(() if weights is None else weights, name)
     if values.shape != (num_weights,):
         raise ValueError(

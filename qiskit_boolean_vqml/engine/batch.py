@@ -1,49 +1,36 @@
 """Runs a compiled plan for like members on the same rows, on all cores."""
 
-import itertools
-import math
-from typing import TypeAlias
-
 import numpy as np
 
 from ..arrays import Floats
 from .kernels import JACOBIAN, LOSS, PULLBACK, VALUES
 from .losses import Targets
-from .planner import job_cost, lanes_for, memory_limit
-from .plans import OperatorPlan, Plan
+from .plans import Plan
+from .resources import divide
 from .threads import map_tasks
 
-Span: TypeAlias = tuple[int, int, int, int]
-
-NO_TARGETS = Targets(0, np.empty((0, 0)), np.empty(0))
+_NO_TARGETS = Targets(0, np.empty((0, 0)), np.empty(0))
 _NO_GRADIENT = np.empty((0, 0))
-_LEAST_TASK_COST = 120e3  # below this, waking a thread costs as much as it saves
-_AMPLE_TASK_COST = 2e6
-_MAX_TASKS = 256
 
 
 class Batch:
     """A plan bound to rows.
 
     Methods take parameters shaped (members, the tape's weights and then the coefficients).
-    Outputs and their slopes are shaped (members, outputs, rows). How work is split depends on the
-    job alone, so results are the same to the last bit on any number of threads.
+    Outputs and their slopes are shaped (members, outputs, rows).
     """
 
     def __init__(self, plan: Plan, columns: np.ndarray, members: int = 1) -> None:
         measurement = plan.measurement
         self.plan, self.members, self.num_rows = plan, members, len(columns)
         self._rows = plan.prepare(columns)
-        self._lanes = lanes_for(plan, members, len(columns))
+        self._lanes, self._tasks, self._max_threads = divide(plan, members, len(columns))
         self._num_outputs = measurement.num_outputs
         self._formulas = measurement.tape.weight_formulas
         self._num_weights, self._num_angles = measurement.tape.num_weights, measurement.num_angles
         self._splits_outputs = plan.members_in_lanes and measurement.num_outputs > 1
         self._table_shape = (members * measurement.num_outputs, len(columns))
-        self._tasks = self._split()
-        self._max_threads = (
-            int(memory_limit() // plan.footprint.bytes_needed(len(self._lanes))) or 1
-        )
+        self._num_parts = self._tasks[-1][0] + 1
 
     @property
     def fuses_loss(self) -> bool:
@@ -56,14 +43,14 @@ class Batch:
         """Return the outputs."""
         table = np.empty(self._table_shape)
         self._launch(
-            VALUES, NO_TARGETS, self._expand(parameters), table, [_NO_GRADIENT] * _MAX_TASKS
+            VALUES, _NO_TARGETS, self._expand(parameters), table, [_NO_GRADIENT] * self._num_parts
         )
-        return table.reshape(self.members, self._num_outputs, -1 if table.size else 0)
+        return table.reshape(self.members, self._num_outputs, self.num_rows)
 
     def pullback(self, parameters: Floats, slopes: Floats) -> Floats:
         """Return the gradient of a loss, given its slope by each output."""
         table = np.ascontiguousarray(slopes).reshape(self._table_shape)
-        return self._differentiate(PULLBACK, NO_TARGETS, parameters, table)[1]
+        return self._differentiate(PULLBACK, _NO_TARGETS, parameters, table)[1]
 
     def loss(self, parameters: Floats, targets: Targets) -> tuple[float, Floats]:
         """Return a single member's loss and gradient, in one pass over the rows."""
@@ -76,7 +63,7 @@ class Batch:
         for output, gradient in enumerate(result):
             table = np.zeros(self._table_shape)
             table[output :: self._num_outputs] = 1.0
-            self._launch(JACOBIAN, NO_TARGETS, expanded, table, [gradient] * _MAX_TASKS)
+            self._launch(JACOBIAN, _NO_TARGETS, expanded, table, [gradient] * self._num_parts)
         shape = (self._num_outputs, self.members, self.num_rows, expanded.shape[1])
         by_member = result.reshape(shape).transpose(0, 2, 1, 3)
         return self._chain(parameters, by_member).transpose(0, 2, 1, 3)
@@ -89,7 +76,7 @@ class Batch:
             gradient = np.zeros(expanded.shape)
             loss = self._launch(mode, targets, expanded, table, [gradient])
         else:
-            parts = np.zeros((self._tasks[-1][0] + 1, *expanded.shape))
+            parts = np.zeros((self._num_parts, *expanded.shape))
             loss = self._launch(mode, targets, expanded, table, list(parts))
             gradient = parts.sum(axis=0)
         if self._splits_outputs:
@@ -138,27 +125,3 @@ class Batch:
         for place, formula in enumerate(self._formulas, self._num_weights):
             gradient[..., formula.indices] += gradient[..., [place]] * formula.slopes(parameters)
         return np.delete(gradient, np.s_[self._num_weights : self._num_angles], axis=-1)
-
-    def _split(self) -> list[tuple[int, Span]]:
-        """Return tasks, each with the number of its range of rows."""
-        plan, width = self.plan, len(self._lanes)
-        cost = job_cost(plan, self.members, self.num_rows)
-        wanted = min(cost / _LEAST_TASK_COST, max(8, cost / _AMPLE_TASK_COST), _MAX_TASKS)
-        count = 2 ** int(math.log2(max(1, wanted)))
-        if isinstance(plan, OperatorPlan):
-            member_cuts = _cuts(self._table_shape[0], width, count)
-            # Each range of rows evolves the operator again.
-            ratio = plan.contraction_cost(self.num_rows, width) / plan.block_cost(width)
-            count = min(count, 2 ** int(math.log2(max(1, 2 * ratio))))
-        else:
-            member_cuts = _cuts(self.members, 1, count)
-        row_cuts = _cuts(self.num_rows, width, count // len(member_cuts))
-        return [(part, (*one, *rows)) for part, rows in enumerate(row_cuts) for one in member_cuts]
-
-
-def _cuts(length: int, block: int, count: int) -> list[tuple[int, int]]:
-    """Cut a range into about ``count`` even pieces of whole blocks."""
-    blocks = -(-length // block)
-    count = max(1, min(count, blocks))
-    ends = [min(length, blocks * piece // count * block) for piece in range(count + 1)]
-    return list(itertools.pairwise(ends))

@@ -20,10 +20,10 @@ from .operator_terms import (
     have_disjoint_bits,
     split_by_cone,
 )
-from .planner import job_cost, planner_for
+from .planner import planner_for
 from .plans import PAULI_COMPILE_COST_PER_ENTRY, SweepPlan
 from .product import split_product_state
-from .propagation import TooLarge
+from .resources import job_cost
 from .tape import BLOCH_VECTOR, Gate
 
 Terms: TypeAlias = Iterator[tuple[Indices, Floats]]
@@ -50,7 +50,6 @@ class FourierReader:
         self._request, self._planner = request, planner_for(request)
         self._tape, self._inputs = self._planner.measurement.tape, self._planner.measurement.inputs
         self._product = split_product_state(self._tape)
-        self._entries_tried = 0.0
 
     def terms(self, parameters: Floats, max_degree: int | None) -> Terms:
         """Yield terms, as rows of inputs padded with -1, and their (members, terms) coefficients.
@@ -67,14 +66,13 @@ class FourierReader:
         chosen = np.zeros((len(terms), self._tape.num_inputs), dtype=np.uint8)
         np.put_along_axis(chosen, terms, 1, axis=1)
         inside = chosen[:, self._inputs].sum(axis=1) == terms.shape[1]
-        if self._sweep is None or self._product is None:
+        sweep = self._sweep and self._sweep.compiled()
+        if sweep is None or self._product is None:
             table = self._transformed_table(parameters)
             return table[:, _pattern_numbers(chosen, self._inputs)] * inside
         factors = zip(self._product[0], self._bloch_spectra, strict=True)
         vectors = np.hstack([own[_pattern_numbers(chosen, one.bits)] for one, own in factors])
-        if self._sweep.program is None:
-            self._sweep.compile()
-        batch = Batch(self._sweep, vectors[:, self._sweep.measurement.inputs], len(parameters))
+        batch = Batch(sweep, vectors[:, sweep.measurement.inputs], len(parameters))
         return batch.values(parameters)[:, 0] * inside
 
     def _cheapest(self, parameters: Floats, max_degree: int | None) -> Terms:
@@ -86,8 +84,8 @@ class FourierReader:
             by_table = self._planner.estimate(members, 2**num_bits)
         if count <= MAX_TERMS and self._sweep is not None:
             by_sweep = job_cost(self._sweep, members, count) + self._sweep.compile_cost
-        if self._compile_cones(min(by_table, by_sweep) / PAULI_COMPILE_COST_PER_ENTRY):
-            yield from ((cone.terms, cone.coefficients(parameters)) for cone in self._cones)
+        if cones := self._compiled_cones(min(by_table, by_sweep) / PAULI_COMPILE_COST_PER_ENTRY):
+            yield from ((cone.terms, cone.coefficients(parameters)) for cone in cones)
         elif by_sweep < by_table:
             for degree in degrees:
                 listed = itertools.combinations(self._inputs, degree)
@@ -106,21 +104,17 @@ class FourierReader:
         factors, rest = self._product
         return split_by_cone(self._tape._replace(gates=tuple(rest)), self._request.letters, factors)
 
-    def _compile_cones(self, worthwhile_entries: float) -> bool:
-        pending = [cone for cone in self._cones if cone.program is None]
-        expected = sum(cone.size.entries for cone in pending)
-        allowed = _CHEAP_ENTRIES
-        if expected <= min(worthwhile_entries, _MAX_ENTRIES):
-            allowed = _MAX_ENTRIES
-        if pending and allowed > self._entries_tried:
-            self._entries_tried = allowed
-            try:
-                for cone in pending:
-                    cone.compile(allowed)
-                    allowed -= cone.size.entries
-            except TooLarge:
-                return False
-        return bool(self._cones) and all(cone.program is not None for cone in self._cones)
+    def _compiled_cones(self, worthwhile_entries: float) -> list[ConeTerms]:
+        """Return all the cones compiled, or none if that is not worth it or too large."""
+        expected = sum(cone.size.entries for cone in self._cones)
+        is_worthwhile = expected <= min(worthwhile_entries, _MAX_ENTRIES)
+        allowed, cones = _MAX_ENTRIES if is_worthwhile else _CHEAP_ENTRIES, []
+        for cone in self._cones:
+            if (compiled := cone.compiled(allowed)) is None:
+                return []
+            allowed -= compiled.size.entries
+            cones.append(compiled)
+        return cones
 
     @cached_property
     def _bloch_spectra(self) -> list[Floats]:

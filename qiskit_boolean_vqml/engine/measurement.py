@@ -1,5 +1,6 @@
 """What a plan has to compute: a tape cut down to the light cone of some Paulis."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +63,12 @@ class Measurement:
         self.first_coefficient = None if num_outputs is None else self.num_angles
         self.num_outputs = len(letters) if num_outputs is None else num_outputs
         self.num_parameters = self.num_angles + (num_outputs or 0) * len(letters)
+
+    def with_outputs(self, count: int) -> "Measurement":
+        """Return a copy for a program that reads out ``count`` values of its own choosing."""
+        changed = copy.copy(self)
+        changed.num_outputs = count
+        return changed
 
     def builder(self) -> ProgramBuilder:
         """Start a program with rows in the lanes."""

@@ -4,7 +4,6 @@ After a product state, each Pauli string's coefficient times the Fourier coeffic
 qubits' Bloch components is a Fourier coefficient of the output.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,7 +16,7 @@ from .measurement import Measurement
 from .pauli_programs import add_operator
 from .plans import PauliPlan
 from .product import QubitFactor
-from .propagation import Propagation, Route, TooLarge
+from .propagation import Route, TooLarge
 from .tape import Tape
 
 MAX_TERMS = 1 << 23
@@ -41,17 +40,17 @@ class ConeTerms(PauliPlan):
         self.paulis, self._factors = paulis, factors
         self.route = Route(self.measurement.letters, self.measurement.tape.gates[::-1])
 
-    def compile(self, max_entries: float = math.inf) -> None:
-        measurement, propagation = self.measurement, Propagation(self.route, max_entries)
+    def _compile(self, max_entries: float) -> None:
+        measurement, propagation = self.measurement, self._propagate(max_entries)
         qubits = self.route.entry_order
         self.terms, strings, scales = _expand(
             propagation.remaining_letters()[:, qubits], [self._factors[one] for one in qubits]
         )
-        measurement.num_outputs = len(strings)
+        self.measurement = measurement = measurement.with_outputs(len(strings))
         builder = measurement.builder()
         registers = add_operator(builder, propagation, measurement.terms, measurement.num_angles)
         builder.read_out(registers[strings], scales, None)
-        self.size, self.program = propagation.size, builder.finish()
+        self.program = builder.finish()
 
     def coefficients(self, parameters: Floats) -> Floats:
         """Return (members, terms) values, given weights and all the observable's coefficients."""

@@ -3,11 +3,12 @@
 Costs are rough nanoseconds for one value and gradient on one core. Only their ratios matter.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from .operations import Program
 from .pauli_programs import add_operator, add_sweep
 from .product import QubitFactor, split_product_state
 from .program import ProgramBuilder
-from .propagation import Propagation, Route, Size
+from .propagation import Propagation, Route, Size, TooLarge
 from .schedule import split_leading, sweep_order
 from .statevector_program import StatevectorProgram
 from .tape import BLOCH_VECTOR, CX, CZ, PARTIAL_SWAP, ROTATION
@@ -44,15 +45,17 @@ class Footprint(NamedTuple):
 
 
 class Plan(ABC):
-    """One way to run a measurement. Its figures are upper estimates until it is compiled."""
+    """One way to run a measurement. Its figures are high estimates, but exact once compiled."""
 
     name: ClassVar[str]
     kernel: ClassVar[Callable[..., float]] = staticmethod(run_rows)
     members_in_lanes: ClassVar[bool] = False
+    program: Program  # only a compiled plan has one
 
     def __init__(self, measurement: Measurement) -> None:
         self.measurement = measurement
-        self.program: Program | None = None
+        self._twin: Self | None = None
+        self._effort = self._entries_refused = 0.0
 
     @property
     @abstractmethod
@@ -69,8 +72,19 @@ class Plan(ABC):
         """Return the cost of running the program once, on ``width`` lanes."""
 
     @abstractmethod
-    def compile(self, max_entries: float = math.inf) -> None:
-        """Set ``program``, or raise ``TooLarge``."""
+    def _compile(self, max_entries: float) -> None:
+        """Set ``program`` and the exact figures, or raise ``TooLarge``."""
+
+    def compiled(self, max_entries: float = math.inf) -> Self | None:
+        """Return its compiled twin, or None if that takes the effort of more table entries."""
+        if self._twin is None and max_entries > self._entries_refused:
+            twin = copy.copy(self)
+            try:
+                twin._compile(max_entries)
+                self._twin = twin
+            except TooLarge:
+                self._entries_refused = max_entries
+        return self._twin if self._twin and self._twin._effort <= max_entries else None
 
     def cost(self, members: int, rows: int, width: int) -> float:
         """Return the cost of a job."""
@@ -88,7 +102,8 @@ class StatevectorPlan(Plan):
 
     def __init__(self, measurement: Measurement) -> None:
         super().__init__(measurement)
-        entered, waiting = set(), set()
+        entered: set[int] = set()
+        waiting: set[int] = set()
         self._amplitudes = self._table_entries = 0.0  # summed over passes, by their weight
         for gate in measurement.tape.gates:
             if gate.kind == ROTATION:
@@ -121,7 +136,7 @@ class StatevectorPlan(Plan):
         per_amplitude = max(3.8, 6 * _touch_cost(2 * self._size, width))
         return self._amplitudes * per_amplitude + _small_operations_cost(self.measurement)
 
-    def compile(self, max_entries: float = math.inf) -> None:
+    def _compile(self, max_entries: float) -> None:
         measurement, builder = self.measurement, self.measurement.builder()
         state = StatevectorProgram(builder, measurement.tape.gates, self.num_qubits)
         registers, signs = state.measure(measurement.letters)
@@ -138,6 +153,11 @@ class PauliPlan(Plan):
     @cached_property
     def size(self) -> Size:
         return self.route.estimate()
+
+    def _propagate(self, max_entries: float, given: frozenset[int] = frozenset()) -> Propagation:
+        propagation = Propagation(self.route, max_entries, given)
+        self.size, self._effort = propagation.size, propagation.effort
+        return propagation
 
     @property
     def footprint(self) -> Footprint:
@@ -166,13 +186,13 @@ class SweepPlan(PauliPlan):
         self._leading, rest = split_leading(measurement.tape.gates, with_weights=True)
         self.route = Route(measurement.letters, sweep_order(rest, measurement.support))
 
-    def compile(self, max_entries: float = math.inf) -> None:
+    def _compile(self, max_entries: float) -> None:
         measurement, builder = self.measurement, self.measurement.builder()
         given = [qubit for qubit, gates in self._leading.items() if gates[0].kind == BLOCH_VECTOR]
-        propagation = Propagation(self.route, max_entries, frozenset(given))
+        propagation = self._propagate(max_entries, frozenset(given))
         registers = add_sweep(builder, propagation, self._leading) + measurement.terms
         builder.read_out(registers, np.ones(len(registers)), measurement.first_coefficient)
-        self.size, self.program = propagation.size, builder.finish()
+        self.program = builder.finish()
 
 
 class OperatorPlan(PauliPlan):
@@ -216,16 +236,16 @@ class OperatorPlan(PauliPlan):
         axes = [float(self.factors[qubit].bloch.any(axis=0).sum()) for qubit in self._order]
         return [min(self.size.peak, math.prod(axes[level + 1 :])) for level in range(len(axes))]
 
-    def compile(self, max_entries: float = math.inf) -> None:
+    def _compile(self, max_entries: float) -> None:
         measurement = self.measurement
-        propagation = Propagation(self.route, max_entries)
+        propagation = self._propagate(max_entries)
         builder = ProgramBuilder(measurement.num_angles + len(measurement.terms), (), 0)
         registers = add_operator(builder, propagation, measurement.terms, measurement.num_angles)
         self._contraction = plan_contraction(
             builder, propagation.remaining_letters(), registers, self.factors, self._order
         )
         self._level_sizes = np.diff(self._contraction.level_starts).tolist()[: len(self._order)]
-        self.size, self.program = propagation.size, builder.finish()
+        self.program = builder.finish()
 
     def prepare(self, columns: Bits) -> Contraction:
         codes = row_codes(columns, self.measurement.inputs, self.factors, self._order)

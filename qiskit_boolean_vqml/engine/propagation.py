@@ -135,6 +135,7 @@ class Propagation:
         self, route: Route, max_entries: float, given_identity: frozenset[int] = frozenset()
     ) -> None:
         self.steps: list[Step] = []
+        self.effort = 0.0  # the least max_entries that would have been enough
         self.num_registers = len(route.letters)
         self._route, self._max_entries = route, max_entries
         self._entries, self._peak = 0, self.num_registers
@@ -155,8 +156,7 @@ class Propagation:
             self._peak = max(self._peak, len(self._keys))
             # Strings that stand still take time too, which a trial compilation must not ignore.
             scanned += len(self._keys) * (8 if self._keys.dtype == object else 1)
-            if scanned > _SCANS_PER_ENTRY * max_entries:
-                raise TooLarge
+            self._spend(scanned / _SCANS_PER_ENTRY)
         self._settle(np.ones(len(self._keys), dtype=bool))
 
     @property
@@ -242,8 +242,9 @@ class Propagation:
             return
         distinct, places = np.unique(codes[moving], return_inverse=True)
         size = 4 ** len(gate.qubits)
-        if len(gate.qubits) > MAX_DENSE_QUBITS or len(places) * size > 4 * self._max_entries:
+        if len(gate.qubits) > MAX_DENSE_QUBITS:
             raise TooLarge
+        self._spend(len(places) * size / 2)
         images = conjugated(gate.unitary(), distinct)
         strings, new_codes = np.nonzero((np.abs(images) > _NEGLIGIBLE)[places])
         self._count(len(strings))
@@ -296,7 +297,11 @@ class Propagation:
 
     def _count(self, entries: int) -> None:
         self._entries += entries
-        if self._entries > self._max_entries:
+        self._spend(self._entries)
+
+    def _spend(self, effort: float) -> None:
+        self.effort = max(self.effort, effort)
+        if effort > self._max_entries:
             raise TooLarge
 
 

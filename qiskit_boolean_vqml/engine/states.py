@@ -10,8 +10,8 @@ from ..checks import format_bytes
 from .batch import Batch
 from .circuits import read_circuit
 from .measurement import Measurement
-from .planner import memory_limit
 from .plans import StatevectorPlan
+from .resources import memory_limit
 from .statevector_program import StatevectorProgram
 from .tape import Z
 
@@ -28,11 +28,18 @@ def statevectors(
             f"limit here is {format_bytes(memory_limit())}. Use fewer rows or qubits."
         )
     every_qubit = np.full((1, width), Z, dtype=np.uint8)
-    measurement = Measurement(read_circuit(circuit, parameters), every_qubit, None)
-    measurement.num_outputs = 2 << width
-    plan, builder = StatevectorPlan(measurement), measurement.builder()
-    state = StatevectorProgram(builder, measurement.tape.gates, width)
-    builder.read_out(state.amplitudes(range(width)), np.ones(2 << width), None)
-    plan.program = builder.finish()
-    (parts,) = Batch(plan, rows[:, measurement.inputs]).values(np.empty((1, 0)))
+    plan = _AmplitudesPlan(Measurement(read_circuit(circuit, parameters), every_qubit, None))
+    (parts,) = Batch(plan, rows[:, plan.measurement.inputs]).values(np.empty((1, 0)))
     return np.ascontiguousarray(parts.T).view(np.complex128)
+
+
+class _AmplitudesPlan(StatevectorPlan):
+    """A compiled statevector plan whose outputs are the amplitudes."""
+
+    def __init__(self, measurement: Measurement) -> None:
+        width = measurement.tape.num_qubits
+        super().__init__(measurement.with_outputs(2 << width))
+        builder = self.measurement.builder()
+        state = StatevectorProgram(builder, measurement.tape.gates, width)
+        builder.read_out(state.amplitudes(range(width)), np.ones(2 << width), None)
+        self.program = builder.finish()

@@ -11,7 +11,8 @@ from .engine_groups import BoundGroup, DistinctRows, Group
 from .evaluator import BoundRows, Evaluator, LossAndGradient, Pullback
 from .member import Placement, group_by_kind
 
-# Rows that are bound are usually trained on, which repays compiling a faster plan.
+# How often a job is expected to recur, which decides whether compiling a faster plan pays.
+_CALLS_WHEN_ASKED = 10
 _CALLS_WHEN_BOUND = 200
 _STREAMED_BYTES = 32 << 20
 
@@ -33,20 +34,20 @@ class EngineEvaluator(Evaluator):
     def values(self, rows: Bits, weights: Floats) -> Floats:
         step = max(1, _STREAMED_BYTES // (4 * rows.shape[1] + 16 * self.num_outputs + 48))
         if len(rows) <= step:
-            return _EngineRows(self, rows, 1).values(weights)
+            return _EngineRows(self, rows, _CALLS_WHEN_ASKED).values(weights)
         result = np.empty((len(rows), self.num_outputs))
         for start in range(0, len(rows), step):
-            part = _EngineRows(self, rows[start : start + step], (len(rows) - start) / step)
+            part = _EngineRows(self, rows[start : start + step], _CALLS_WHEN_BOUND)
             result[start : start + step] = part.values(weights)
         return result
 
     def jacobian(self, rows: Bits, weights: Floats) -> Floats:
-        return _EngineRows(self, rows, 1).jacobian(weights)
+        return _EngineRows(self, rows, _CALLS_WHEN_ASKED).jacobian(weights)
 
 
 class _EngineRows(BoundRows):
     def __init__(self, evaluator: EngineEvaluator, rows: Bits, calls: float) -> None:
-        self._evaluator, self._rows, self._calls = evaluator, rows, max(1, calls)
+        self._evaluator, self._rows, self._calls = evaluator, rows, calls
 
     @cached_property
     def _parts(self) -> list[BoundGroup]:

@@ -71,7 +71,7 @@ class TrainableObservable:
         return (
             isinstance(other, TrainableObservable)
             and self.num_outputs == other.num_outputs
-            and self.paulis == other.paulis
+            and self.paulis.to_labels() == other.paulis.to_labels()
         )
 
     def __repr__(self) -> str:

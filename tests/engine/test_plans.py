@@ -6,10 +6,10 @@ from qiskit.circuit.library import XXPlusYYGate, efficient_su2
 from qiskit.quantum_info import PauliList, Statevector
 
 from qiskit_boolean_vqml import QRACEmbedding, SwapNetwork
-from qiskit_boolean_vqml.engine import batch as batch_module
+from qiskit_boolean_vqml.engine import resources
 from qiskit_boolean_vqml.engine.batch import Batch
 from qiskit_boolean_vqml.engine.circuits import read_circuit, shift_frequencies
-from qiskit_boolean_vqml.engine.lanes import NARROW, WIDE
+from qiskit_boolean_vqml.engine.lanes import NARROW
 from qiskit_boolean_vqml.engine.measurement import Request
 from qiskit_boolean_vqml.engine.planner import planner_for
 from qiskit_boolean_vqml.engine.states import statevectors
@@ -26,8 +26,7 @@ PLANS = ["operator", "sweep", "statevector"]
 
 def bind(name, circuit, inputs, weights, paulis, rows, outputs=1, members=1):
     request = Request.of(read_circuit(circuit, inputs, weights), paulis, outputs)
-    plan = getattr(planner_for(request), name)
-    plan.compile()
+    plan = getattr(planner_for(request), name).compiled()
     return Batch(plan, rows[:, plan.measurement.inputs], members)
 
 
@@ -57,7 +56,8 @@ def assert_matches_qiskit(name, circuit, inputs, weights, paulis, rng, outputs=1
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("name", PLANS)
 def test_random_circuits(name, seed, monkeypatch):
-    monkeypatch.setattr(batch_module, "lanes_for", lambda *_: NARROW if seed % 5 == 4 else WIDE)
+    if seed % 5 == 4:
+        monkeypatch.setattr(resources, "lanes_for", lambda *_: NARROW)
     model = random_model(seed, product=name == "operator" or seed % 2 == 0)
     rng = np.random.default_rng(seed)
     assert_matches_qiskit(name, *model, rng, outputs=1 + seed % 3, members=1 + seed % 4)

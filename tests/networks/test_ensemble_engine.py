@@ -36,7 +36,7 @@ def mixed_ensemble(rng):
             SparsePauliOp("ZX", -1),
         )
     ]
-    members.append(LinearQNN(RepeatedEmbedding(4, 2, trainable=True), **columns(4)))
+    members.append(LinearQNN(RepeatedEmbedding(4, 2, blocks="trainable"), **columns(4)))
     outputs = [rng.integers(0, 3, member.num_outputs) for member in members]
     return EnsembleQNN(members, outputs=outputs, num_outputs=3), outputs
 

@@ -98,6 +98,7 @@ def test_weights_come_in_the_order_embedding_ansatz_observable():
 def test_any_expression_has_the_right_value_and_slope(form):
     x, a, b = map(Parameter, "xab")
     circuit = QuantumCircuit(1)
+    circuit.rx(x, 0)
     circuit.ry(form(x, a, b), 0)
     qnn = LinearQNN(circuit, observables=SparsePauliOp("X"), input_params=[x])
     rows, weights = cube(1), np.array([0.6, 0.4])

@@ -31,7 +31,7 @@ def test_sixty_qubits_equal_a_matrix_product_state(entanglement):
     values = dict(
         zip(qnn.input_params + qnn.weight_params, [*row.tolist(), *weights[:count]], strict=True)
     )
-    options = {"method": "matrix_product_state", "matrix_product_state_truncation_threshold": 0}
+    options = {"method": "matrix_product_state", "matrix_product_state_truncation_threshold": 0.0}
     pub = (qnn.circuit.assign_parameters(values), qnn.observables.operators(weights[count:])[0])
     (expected,) = EstimatorV2(options={"backend_options": options}).run([pub]).result()
     assert qnn.forward(row, weights)[0, 0] == pytest.approx(expected.data.evs, abs=1e-9)
