@@ -101,6 +101,7 @@ def _add_explain(parser: argparse.ArgumentParser) -> None:
     _add_model(parser)
     add = parser.add_argument
     add("--top", type=_whole(1), default=10, metavar="N", help="lines per list (default: 10)")
+    add("--max-degree", type=_whole(1), metavar="N", help="leave out terms of more than N bits")
     add("--json", action="store_true", help="print one JSON object")
     add("--plot", type=Path, metavar="FILE", help="draw influences and pairs (.png, .svg, .pdf)")
 

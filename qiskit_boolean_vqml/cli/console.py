@@ -17,6 +17,11 @@ def listing(items: Sequence[object], limit: int = 8) -> str:
     return ", ".join(map(repr, items[:limit])) + rest
 
 
+def counted(count: int, noun: str) -> str:
+    """Write a number with its noun, such as ``1 row`` or ``1,200 rows``."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the closest choice, or nothing if none is close."""
     return "".join(f" Did you mean {c!r}?" for c in difflib.get_close_matches(name, choices, 1))

@@ -20,8 +20,8 @@ def run(arguments: Namespace) -> None:
                 f"{arguments.model} holds a bare QNN with {qnn.num_outputs} outputs. Explain each "
                 "in Python, with explain(qnn.spectrum(weights, output=i))."
             )
-        model = qnn.spectrum(weights)
-    explanation = explain(model)
+        model = qnn.spectrum(weights, max_degree=arguments.max_degree)
+    explanation = explain(model, max_degree=arguments.max_degree)
     if arguments.plot:
         _draw(explanation, arguments.plot, arguments.top)
     top = arguments.top

@@ -15,7 +15,7 @@ from ..estimators.model_files import load
 from ..estimators.stored_qnns import pauli_labels
 from ..networks.base import QNN
 from ..networks.member import CircuitModel
-from .console import check_output
+from .console import check_output, counted
 
 
 def run(arguments: Namespace) -> None:
@@ -40,8 +40,8 @@ def run(arguments: Namespace) -> None:
     for name, content in files.items():
         replace_file(folder / name, content)
     print(
-        f"Wrote {len(circuits):,} distinct circuits, and the observables of "
-        f"{len(description['members']):,} members, to {folder}"
+        f"Wrote {counted(len(circuits), 'distinct circuit')}, and the observables of "
+        f"{counted(len(description['members']), 'member')}, to {folder}"
     )
 
 

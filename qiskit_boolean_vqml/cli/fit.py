@@ -13,10 +13,10 @@ from sklearn.base import clone
 from ..datasets import tic_tac_toe
 from ..estimators.classifier import BooleanClassifier
 from ..estimators.encoder import BitEncoder, UnseenValueWarning
-from ..estimators.explanations import Explanation, explain
+from ..estimators.explanations import explain
 from ..estimators.regressor import BooleanRegressor
 from .columns import read_inputs, read_target
-from .console import check_output, listing, note
+from .console import check_output, counted, listing, note
 from .holdout import forest_score, guess_score, split_rows
 from .reading import check_header_is_not_data, find_column, read_table
 
@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> None:
         model.save(arguments.output)
 
     _note_words_among_numbers(model.encoder_)
-    explanation = explain(model)
+    terms, terms_as_text = _strongest_terms(model)
     column_bits = model.encoder_.column_bits_
     report = {
         "task": task,
@@ -75,9 +75,12 @@ def run(arguments: Namespace) -> None:
         "weights": model.qnn_.num_weights,
         "model_rows": len(y) if is_refitted else len(train),
         "model_file": arguments.output and str(arguments.output),
-        "strongest_terms": [effect.to_dict() for effect in explanation.effects[:_TERMS_SHOWN]],
+        "strongest_terms": terms,
     }
-    print(json.dumps(report) if arguments.json else _as_text(report, explanation, arguments))
+    if arguments.json:
+        print(json.dumps(report))
+    else:
+        print(_as_text(report, is_guessed=not arguments.task), terms_as_text, sep="\n\n")
 
 
 def _read_problem(arguments: Namespace) -> tuple[pd.DataFrame, np.ndarray, str, str, BitEncoder]:
@@ -120,30 +123,41 @@ def _note_words_among_numbers(encoder: BitEncoder) -> None:
             )
 
 
-def _as_text(report: dict[str, Any], explanation: Explanation, arguments: Namespace) -> str:
+def _strongest_terms(model: Any) -> tuple[list[dict[str, Any]], str]:
+    """Return the strongest effects as values and as text; a fit is reported even without them."""
+    try:
+        explanation = explain(model)
+    except ValueError as error:
+        return [], f"Strongest terms: not listed. {error}"
+    effects = explanation.effects[:_TERMS_SHOWN]
+    return [one.to_dict() for one in effects], explanation.describe("Strongest terms", effects)
+
+
+def _as_text(report: dict[str, Any], is_guessed: bool) -> str:
     classes, unused = report["classes"], report["unused_columns"]
     task = f"{report['task']} of {report['target']!r}"
     task += f" into {listing(classes)}" if classes else ""
-    task += "" if arguments.task else " (guessed; change it with --task)"
-    data = "{rows:,} rows; {columns:,} columns as {bits:,} bits".format_map(report)
-    data += f"; unused (constant or identifiers): {listing(unused)}" if unused else ""
-    trained_on = (
-        "all {rows:,} rows" if report["model_rows"] == report["rows"] else "{train_rows:,} rows"
+    task += " (guessed; change it with --task)" if is_guessed else ""
+    rows, columns, bits, members, qubits, weights = (
+        counted(report[f"{noun}s"], noun)
+        for noun in ("row", "column", "bit", "member", "qubit", "weight")
     )
-    saved = f"{arguments.output}" if arguments.output else "no; pass --output MODEL"
-    lines = [
-        f"Task     {task}",
-        f"Data     {data}",
-        "Model    {members:,} circuits of up to {qubits} qubits, {weights:,} weights, "
-        f"trained on {trained_on}".format_map(report),
-        f"Saved    {saved}",
-        "",
-        f"{'Accuracy' if classes else 'R2'} on {report['test_rows']:,} held-out rows, after "
-        f"training on the other {report['train_rows']:,} (seed {report['seed']})",
-        f"{report['score']:7.3f}  quantum model, exact simulation",
-        f"{report['baseline_score']:7.3f}  random forest",
-        f"{report['constant_score']:7.3f}  always the {'commonest class' if classes else 'mean'}",
-        "",
-        explanation.describe("Strongest terms", explanation.effects[:_TERMS_SHOWN]),
-    ]
-    return "\n".join(lines)
+    data = f"{rows}; {columns} as {bits}"
+    data += f"; unused (constant or identifiers): {listing(unused)}" if unused else ""
+    is_refitted = report["model_rows"] == report["rows"]
+    trained_on = f"all {rows}" if is_refitted else counted(report["train_rows"], "row")
+    return "\n".join(
+        [
+            f"Task     {task}",
+            f"Data     {data}",
+            f"Model    {members}, at most {qubits} wide, {weights}; trained on {trained_on}",
+            f"Saved    {report['model_file'] or 'no; pass --output MODEL'}",
+            "",
+            f"{'Accuracy' if classes else 'R2'} on {report['test_rows']:,} held-out rows, after "
+            f"training on the other {report['train_rows']:,} (seed {report['seed']})",
+            f"{report['score']:7.3f}  quantum model, exact simulation",
+            f"{report['baseline_score']:7.3f}  random forest",
+            f"{report['constant_score']:7.3f}  always the "
+            + ("commonest class" if classes else "mean"),
+        ]
+    )

@@ -9,7 +9,7 @@ import pandas as pd
 from ..estimators.encoder import BitEncoder
 from ..estimators.model_files import load
 from .columns import read_inputs
-from .console import check_output, listing, note, suggestion
+from .console import check_output, counted, listing, note, suggestion
 from .reading import check_header_is_not_data, find_column, match_columns, read_table
 from .writing import write_table
 
@@ -37,8 +37,8 @@ def run(arguments: Namespace) -> None:
     device = _fake_device(arguments) if arguments.backend else None
     results = _results(model.on(device) if device else model, X, arguments.probabilities)
     if device:
-        usage = device.usage
-        note(f"Ran {usage.circuits:,} circuits, {usage.shots:,} shots, on {device.backend.name}.")
+        cost = f"{counted(device.usage.circuits, 'circuit')}, {counted(device.usage.shots, 'shot')}"
+        note(f"Simulated {device.backend.name}: {cost}.")
     if taken := [name for name in kept if name in results]:
         raise ValueError(f"--keep names {listing(taken)}, as the results do. Rename that column.")
     output = pd.concat([kept.reset_index(drop=True), results], axis=1)

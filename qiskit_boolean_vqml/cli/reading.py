@@ -20,7 +20,7 @@ from .console import listing, note, suggestion
 
 _DELIMITERS = {",": "','", ";": "';'", "\t": "tab", "|": "'|'"}
 _WORKBOOKS = (".xlsx", ".xlsm")
-_OTHER_FORMATS = (".xls", ".ods", ".numbers", ".parquet", ".json")
+_OTHER_FORMATS = (".xls", ".ods", ".numbers", ".parquet", ".json", ".gz", ".zip")
 _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _ROWS_INSPECTED = 200
@@ -75,11 +75,12 @@ def check_header_is_not_data(table: pd.DataFrame, path: Path, options: Namespace
     counting = ([str(i) for i in range(start, start + len(names))] for start in (0, 1))
     if options.header is not None or names in counting:
         return
-    like_data = [
-        bool(_NUMBER.fullmatch(name)) or name in map(tidy, cells)
-        for name, cells in zip(names, table.head(_ROWS_INSPECTED).to_numpy().T, strict=True)
-    ]
-    if like_data[-1] and np.mean(like_data) > 0.5:
+
+    def is_like_data(name: str) -> bool:
+        cells = table[name].to_numpy()[:_ROWS_INSPECTED]
+        return bool(_NUMBER.fullmatch(name)) or name in map(tidy, cells)
+
+    if is_like_data(names[-1]) and 2 * sum(map(is_like_data, names)) > len(names):
         raise ValueError(
             f"The first row of {path} looks like data: {listing(names)}. Pass --no-header if the "
             "table has no column names, or --header if these are its names."

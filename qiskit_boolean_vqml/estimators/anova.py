@@ -5,6 +5,7 @@ function into parts that each depend on one set of columns, and average to zero 
 removes that freedom. Columns are taken to be independent, with their training frequencies.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, groupby
@@ -17,6 +18,7 @@ from ..fourier.spectrum import FourierSpectrum
 from .column_code import ColumnCode
 
 MAX_PRODUCTS = 2_000_000
+_MAX_TENSOR = 2**18
 _ROUNDING = 1e-13
 
 
@@ -144,6 +146,10 @@ def _variance(grams: list[Floats], choices: Indices, coefficients: Floats) -> fl
     if len(choices) == 1:  # always so for columns that are bits
         squares = [gram[i, i] for gram, i in zip(grams, choices[0].tolist(), strict=True)]
         return float(np.prod(squares) * (coefficients[0] @ coefficients[0]))
+    if (dense := _as_tensor(choices, coefficients, len(choices) ** 2)) is not None:
+        tensor, used = dense
+        blocks = [gram[own][:, own] for gram, own in zip(grams, used, strict=True)]
+        return max(0.0, float(np.vdot(tensor, _along_axes(tensor, blocks))))
     variance = 0.0
     for start in range(0, len(choices), 256):
         block = slice(start, start + 256)
@@ -157,7 +163,29 @@ def _variance(grams: list[Floats], choices: Indices, coefficients: Floats) -> fl
 def _tabulate(factors: Sequence[Floats], choices: Indices, coefficients: Floats) -> Floats:
     if not factors:
         return coefficients.sum(axis=0)
-    used = np.unique(choices[:, 0])
-    groups = (choices[:, 0] == factor for factor in used)
+    if (dense := _as_tensor(choices, coefficients, _MAX_TENSOR)) is not None:
+        tensor, used = dense
+        return _along_axes(tensor, [rows[own] for rows, own in zip(factors, used, strict=True)])
+    first = np.unique(choices[:, 0])
+    groups = (choices[:, 0] == factor for factor in first)
     rest = [_tabulate(factors[1:], choices[rows, 1:], coefficients[rows]) for rows in groups]
-    return np.tensordot(factors[0][used].T, np.array(rest), axes=1)
+    return np.tensordot(factors[0][first].T, np.array(rest), axes=1)
+
+
+def _as_tensor(
+    choices: Indices, coefficients: Floats, limit: int
+) -> tuple[Floats, list[Indices]] | None:
+    """Return the coefficients with an axis per column, and each axis's factors, if it is small."""
+    used = [np.flatnonzero(np.bincount(chosen)) for chosen in choices.T]
+    if math.prod(map(len, used)) > min(limit, _MAX_TENSOR):
+        return None
+    tensor = np.zeros((*map(len, used), coefficients.shape[1]))
+    tensor[tuple(map(np.searchsorted, used, choices.T))] = coefficients
+    return tensor, used
+
+
+def _along_axes(tensor: Floats, matrices: Sequence[Floats]) -> Floats:
+    """Multiply each axis but the last by its matrix."""
+    for matrix in matrices:
+        tensor = np.tensordot(tensor, matrix, axes=(0, 0))
+    return np.moveaxis(tensor, 0, -1)

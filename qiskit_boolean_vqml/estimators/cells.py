@@ -52,24 +52,28 @@ def distinct_values(column: Any, name: str) -> tuple[Indices, Values]:
         numbers = distinct.astype(np.float64)
         if distinct.dtype.kind == "f" or (np.abs(numbers) < _LARGEST_EXACT_INTEGER).all():
             return places, Values(np.append(numbers, np.nan), np.empty(0, np.int64), [])
-    return places, _parse([*distinct, ""])
+    if pd.api.types.infer_dtype(distinct, skipna=False) != "string":
+        spellings = [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in distinct]
+        distinct = np.array(spellings, dtype=object)
+    return places, _parse(np.append(distinct.astype(object), ""))
 
 
-def _parse(cells: list[Any]) -> Values:
-    spellings = [
-        (cell.decode() if isinstance(cell, bytes) else str(cell)).strip() for cell in cells
-    ]
-    plain = [text if text.isascii() else text.translate(_TO_ASCII) for text in spellings]
-    numbers = pd.to_numeric(np.array(plain, dtype=object), errors="coerce").astype(np.float64)
+def _parse(spellings: np.ndarray) -> Values:
+    numbers = pd.to_numeric(spellings, errors="coerce").astype(np.float64)
     # Long serial numbers would collide as floats.
     for place in np.flatnonzero(np.abs(numbers) >= _LARGEST_EXACT_INTEGER):
-        if plain[place].lstrip("+-").isdecimal():
+        if spellings[place].strip().lstrip("+-").isdecimal():
             numbers[place] = np.nan
     text_places, texts = [], []
     for place in np.flatnonzero(np.isnan(numbers)).tolist():
-        if (number := _WORDS.get(plain[place].lower())) is None:
+        plain = text = tidy(spellings[place])
+        if not spellings[place].isascii() and (plain := text.translate(_TO_ASCII)).isascii():
+            numbers[place] = pd.to_numeric(plain, errors="coerce")
+            if not np.isnan(numbers[place]):
+                continue
+        if (number := _WORDS.get(plain.lower())) is None:
             text_places.append(place)
-            texts.append(tidy(spellings[place]))
+            texts.append(text)
         else:
             numbers[place] = number
     return Values(numbers, np.array(text_places, np.int64), texts)

@@ -12,13 +12,14 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
-from ..arrays import Bits
+from ..arrays import Bits, Floats
 from ..checks import as_choice, as_count, as_sample_weight
 from .cells import Values, distinct_values
 from .code_fitting import CodeOptions, fit_code
 from .column_code import ColumnCode, bit_code
 
 _BLOCK_BYTES = 2**20
+_COLUMNS_NAMED = 3
 
 
 class UnseenValueWarning(UserWarning):
@@ -95,7 +96,7 @@ class BitEncoder(TransformerMixin, BaseEstimator):
             self.codes_ = tuple(map(bit_code, shares.tolist()))
         else:
             self.codes_ = tuple(
-                fit_code(*distinct_values(_column(table, i), name), weights, kinds[i], options)
+                _fit_column(_column(table, i), name, weights, kinds[i], options)
                 for i, name in enumerate(self.column_names_)
             )
         return self
@@ -109,20 +110,24 @@ class BitEncoder(TransformerMixin, BaseEstimator):
             if bits is not None:
                 return np.array(bits, order="C")
 
-        parts = [
-            (slice(own[0], own[-1] + 1), code.patterns, self._levels(_column(table, i), code, name))
-            for i, (name, code, own) in enumerate(
-                zip(self.column_names_, self.codes_, self.column_bits_, strict=True)
-            )
-            if own
-        ]
+        parts, unseen = [], []
+        columns = zip(self.column_names_, self.codes_, self.column_bits_, strict=True)
+        for index, (name, code, own) in enumerate(columns):
+            if own:
+                levels = _levels(column := _column(table, index), code, name)
+                parts.append((slice(own[0], own[-1] + 1), code.patterns, levels))
+                if self.handle_unknown != "ignore" and levels.max(initial=0) == code.num_levels:
+                    unseen.append((name, column[levels == code.num_levels]))
+        if unseen:
+            self._report_unseen(unseen)
+
         bits = np.empty((len(table), sum(code.num_bits for code in self.codes_)), dtype=np.uint8)
         # A block of rows stays in the cache while every column writes its part.
         step = max(1024, _BLOCK_BYTES // max(1, bits.shape[1]))
         for start in range(0, len(bits), step):
             rows = slice(start, start + step)
-            for columns, patterns, levels in parts:
-                bits[rows, columns] = patterns.take(levels[rows], axis=0)
+            for place, patterns, levels in parts:
+                bits[rows, place] = patterns.take(levels[rows], axis=0)
         return bits
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
@@ -197,31 +202,45 @@ class BitEncoder(TransformerMixin, BaseEstimator):
                 kinds[names.index(column) if column in names else int(column)] = kind
         return kinds
 
-    def _levels(self, column: Any, code: ColumnCode, name: str) -> NDArray[np.integer]:
-        small = np.min_scalar_type(code.num_levels)
-        if code.thresholds and isinstance(column.dtype, np.dtype) and column.dtype.kind == "f":
-            numbers = np.ascontiguousarray(column, dtype=np.float64)
-            levels = code.levels(Values(numbers, np.empty(0, np.int64), [])).astype(small)
-        else:
-            places, values = distinct_values(column, name)
-            levels = code.levels(values).astype(small).take(places)
-        if self.handle_unknown != "ignore" and levels.max(initial=0) == code.num_levels:
-            self._report_unseen(
-                np.asarray(column, dtype=object)[levels == code.num_levels], code, name
-            )
-        return levels
-
-    def _report_unseen(self, cells: NDArray[np.object_], code: ColumnCode, name: str) -> None:
-        examples = ", ".join(map(repr, pd.unique(cells)[:3]))
-        problem = (
-            f"Column {name!r} has values that were not seen in training, such as {examples}, "
-            f"in {len(cells):,} of the rows."
-        )
+    def _report_unseen(self, unseen: list[tuple[str, Any]]) -> None:
+        details = [
+            f"column {name!r} has {len(cells):,}, such as {cells.tolist()[0]!r}"
+            for name, cells in unseen[:_COLUMNS_NAMED]
+        ]
+        if len(unseen) > _COLUMNS_NAMED:
+            details.append(f"other columns with some: {len(unseen) - _COLUMNS_NAMED:,}")
+        problem = f"Some values were not seen in training: {'; '.join(details)}."
         if self.handle_unknown == "error":
             raise ValueError(f"{problem} Correct them, or set handle_unknown='warn'.")
-        typical = "the median" if code.thresholds else "the commonest category"
-        reading = typical if code.has_reference else "none of the known categories"
-        warnings.warn(f"{problem} They are read as {reading}.", UnseenValueWarning, stacklevel=2)
+        warnings.warn(
+            f"{problem} They count as no category, or as a typical value in a column of numbers "
+            "or of two categories.",
+            UnseenValueWarning,
+            stacklevel=2,
+        )
+
+
+def _fit_column(
+    column: Any, name: str, weights: Floats | None, kind: str, options: CodeOptions
+) -> ColumnCode:
+    places, values = distinct_values(column, name)
+    code = fit_code(places, values, weights, kind, options)
+    if not code.pooled and code.num_levels == 1 and len(set(values.texts)) > 1:
+        warnings.warn(
+            f"Column {name!r} is left out, as {sorted(set(values.texts))[:3]} differ only in case. "
+            "If they are different categories, set case_sensitive=True (--case-sensitive).",
+            stacklevel=2,
+        )
+    return code
+
+
+def _levels(column: Any, code: ColumnCode, name: str) -> NDArray[np.integer]:
+    small = np.min_scalar_type(code.num_levels)
+    if code.thresholds and isinstance(column.dtype, np.dtype) and column.dtype.kind == "f":
+        numbers = np.ascontiguousarray(column, dtype=np.float64)
+        return code.levels(Values(numbers, np.empty(0, np.int64), [])).astype(small)
+    places, values = distinct_values(column, name)
+    return code.levels(values).astype(small).take(places)
 
 
 def _column(table: Any, index: int) -> Any:

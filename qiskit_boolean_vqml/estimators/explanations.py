@@ -193,7 +193,7 @@ def explain(
     Args:
         model: A fitted ``BooleanClassifier`` or ``BooleanRegressor``, or a ``FourierSpectrum``.
         names: Names for the columns, in place of the model's own.
-        max_degree: Leave out the Fourier terms of more bits, for a model too intricate to split.
+        max_degree: Leave out the Fourier terms of more bits, for a model with too many to list.
 
     Example:
         >>> explain(FourierSpectrum(3, {(0,): 1.0, (1, 2): 2.0}), names=["a", "b", "c"]).effects
@@ -206,7 +206,11 @@ def explain(
     elif hasattr(model, "fit"):
         check_is_fitted(model, "qnn_")
         codes, own_names = model.encoder_.codes_, model.encoder_.column_names_
-        spectra = [spectrum.truncate(max_degree) for spectrum in model.spectra_]
+        units = zip(model.output_scale_.tolist(), model.output_offset_.tolist(), strict=True)
+        spectra = [
+            model.qnn_.spectrum(model.weights_, output=i, max_degree=max_degree) * scale + offset
+            for i, (scale, offset) in enumerate(units)
+        ]
         if not any(model.encoder_.column_bits_):  # the circuit then reads one constant 0
             spectra = [FourierSpectrum(0, {(): spectrum([0])[0]}) for spectrum in spectra]
         outputs, unit = output_names(model)

@@ -87,6 +87,7 @@ def plot_influences(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axe
     ax.barh(range(len(totals)), totals.to_numpy() - alone, left=alone, label="in interactions")
     _label_rows(ax, list(map(shorten, totals.index)))
     ax.set_xlim(left=0)
+    ax.locator_params(axis="x", nbins=6)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel("Share of the model's variance")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)

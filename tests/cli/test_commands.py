@@ -13,6 +13,7 @@ from qiskit.quantum_info import SparsePauliOp, Statevector
 from qiskit_boolean_vqml import BitEncoder, load
 from qiskit_boolean_vqml.cli import main
 from qiskit_boolean_vqml.cli.holdout import split_rows
+from qiskit_boolean_vqml.estimators import anova
 
 LABELS = np.array(["007", "NA", "None", "=1+1"])
 
@@ -103,6 +104,13 @@ def test_the_report_says_what_was_done(run, fitted):
         "forest",
     ):
         assert expected in printed
+
+
+def test_a_model_too_large_to_explain_is_still_reported(run, fitted, monkeypatch):
+    monkeypatch.setattr(anova, "MAX_PRODUCTS", 1)
+    printed = run("fit", fitted[1])
+    assert "random forest" in printed
+    assert "not listed" in printed
 
 
 def test_columns_are_matched_by_name(run, fitted, tmp_path):

@@ -83,6 +83,8 @@ def test_lookalikes_stay_apart():
     cells = ("NA", "None", "missing", None, "1_2", "12", str(2**60), str(2**60 + 1))
     assert len(np.unique(BitEncoder().fit_transform(column(*cells)), axis=0)) == len(cells)
     genotypes = column("AA", "Aa", "aa")
+    with pytest.warns(UserWarning, match="differ only in case"):
+        BitEncoder().fit(genotypes)
     assert names(BitEncoder(case_sensitive=True).fit(genotypes)) == ["x0=AA", "x0=Aa", "x0=aa"]
 
 
@@ -119,11 +121,10 @@ def test_identifiers_do_not_blow_up():
 def test_unseen_values():
     frame = pd.DataFrame({"c": list("abcab"), "b": list("yyyyn"), "n": [0.1, 0.2, 0.3, 0.4, 0.5]})
     new = pd.DataFrame({"c": ["z"], "b": ["maybe"], "n": [np.nan]})
-    with pytest.warns(UnseenValueWarning) as caught:
+    with pytest.warns(UnseenValueWarning, match=r"'c' has 1, such as 'z'.*'maybe'.*nan"):
         bits = BitEncoder().fit(frame).transform(new)
     assert bits.tolist() == [[0, 0, 0, 1, 1, 1, 0, 0]]
-    assert len(caught) == 3
-    with pytest.raises(ValueError, match=r"Column 'c'.*'z'"):
+    with pytest.raises(ValueError, match=r"column 'c'.*'z'"):
         BitEncoder(handle_unknown="error").fit(frame).transform(new)
 
 

@@ -7,6 +7,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 from qiskit_boolean_vqml import BitEncoder, BooleanClassifier, BooleanRegressor, FourierSpectrum
+from qiskit_boolean_vqml.estimators import anova
 from qiskit_boolean_vqml.estimators.anova import decompose
 from qiskit_boolean_vqml.estimators.explanations import explain
 
@@ -27,7 +28,9 @@ def average(table, shares, axis):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_parts_match_the_anova_of_the_full_table(seed):
+@pytest.mark.parametrize("max_tensor", [0, 2, 2**18])
+def test_parts_match_the_anova_of_the_full_table(seed, max_tensor, monkeypatch):
+    monkeypatch.setattr(anova, "_MAX_TENSOR", max_tensor)
     rng = np.random.default_rng(seed)
     codes = BitEncoder().fit(random_columns(rng)).codes_
     terms = [tuple(rng.choice(8, rng.integers(6), replace=False).tolist()) for _ in range(25)]
