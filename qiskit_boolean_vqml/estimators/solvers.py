@@ -34,6 +34,7 @@ from ..networks.observables import TrainableObservable
 _RIDGE_GRID = (1e-1, 1e-2, 1e-3, 1e-5, 1e-8)
 _MAX_SEARCHED_FEATURES = 2500
 _PATIENCE = 50
+_RIDGE_STEPS = 100
 _POOR_FIT = 0.2
 
 
@@ -74,9 +75,14 @@ class Solver:
         qnn = self._placed(qnn)
         # Validation has already shown how closely these rows can be fitted without harm.
         scores = np.column_stack([spectrum(problem.bits) for spectrum in spectra])
-        enough = _targets(problem).loss_and_cotangent(scores)[0]
-        result = self._train_down_to(qnn, problem, start, enough, self.max_iter)
-        return Fit(qnn, result.weights, result.history)
+        enough, slopes = _targets(problem).loss_and_cotangent(scores)
+        first = self._train_down_to(qnn, problem, start, enough, self.max_iter)
+        # At a ridge optimum the loss falls along the weights as fast as the penalty rises.
+        norm = (first.weights[qnn.observable_mask] ** 2).sum()
+        l2 = abs((slopes * scores).sum()) / (2 * norm)
+        steps = _RIDGE_STEPS if self.max_iter is None else self.max_iter - len(first.history) + 1
+        second = self._train(qnn, problem, initial_weights=first.weights, l2=l2, max_iter=steps)
+        return Fit(qnn, second.weights, first.history + second.history[1:])
 
     def single(self) -> Fit:
         """Fit one circuit that embeds every bit."""

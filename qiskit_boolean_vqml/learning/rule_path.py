@@ -56,7 +56,7 @@ class RulePath:
     """One polynomial per output, fitted at the penalty of the latest call to :meth:`advance`."""
 
     def __init__(self, problem: Problem, style: Style, hints: list[Rules], seed: int) -> None:
-        """Start from constants. Each output's ``hints`` are always tried; their width caps rules."""
+        """Start from constants. An output always tries its ``hints``, whose width caps a rule."""
         rng = np.random.default_rng(seed)
         self._search = RuleSearch(problem.bits, style, hints[0].shape[1], len(hints), rng)
         self._style, self._hints, self._loss = style, hints, problem.loss

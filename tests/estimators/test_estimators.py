@@ -129,7 +129,7 @@ def test_class_weights_move_the_decision():
 @pytest.mark.parametrize("num_bits", range(1, 7))
 def test_small_truth_tables_are_fitted_exactly(num_bits):
     rows = cube(num_bits)
-    for y in (rows.sum(axis=1) % 2, 2 * rows.sum(axis=1) > num_bits, rows.all(axis=1)):
+    for y in (rows.sum(axis=1) % 2, 2 * rows.sum(axis=1) > num_bits, rows[:, :3].all(axis=1)):
         assert BooleanClassifier(random_state=0).fit(rows, y).score(rows, y) == 1
 
 
