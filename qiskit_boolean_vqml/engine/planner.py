@@ -19,9 +19,12 @@ from .plans import (
 )
 from .resources import job_cost, memory_limit
 
-# Estimates of the Pauli plans are upper bounds, and far too high for sparse circuits. This share
-# of a job's time may go to compiling a plan that looks worse, to learn its true cost.
-_EXPLORING_SHARE = 0.03
+# Estimates of the Pauli plans are upper bounds, and far too high for sparse circuits. A share of
+# a job's time may go to compiling a plan that looks worse, to learn its true cost: if it is a
+# close call, or if each step would otherwise be slow.
+_EXPLORING_SHARE = 0.02
+_CLOSE_CALL = 8
+_SLOW_STEP = 2e8
 _MAX_EXPLORED_ENTRIES = 1e6
 _REMEMBERED_CHOICES = 64
 
@@ -66,6 +69,8 @@ class Planner:
         best = likely.compiled() if running(likely) < math.inf else None
         for plan in plans[1:]:
             to_beat = math.inf if best is None else running(best)
+            if running(plan) > _CLOSE_CALL * to_beat and to_beat < calls * _SLOW_STEP:
+                continue
             share = 1 if running(plan) < to_beat else _EXPLORING_SHARE
             entries = (share * to_beat - least) / PAULI_COMPILE_COST_PER_ENTRY
             if plan is not likely and entries > 0:

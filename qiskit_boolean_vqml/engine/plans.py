@@ -27,7 +27,7 @@ from .statevector_program import StatevectorProgram
 from .tape import BLOCH_VECTOR, CX, CZ, PARTIAL_SWAP, ROTATION
 
 # Reading and writing one register, by the bytes in use: about the three caches, then memory.
-_TOUCH_COSTS = ((48 << 10, 0.3), (1 << 20, 0.5), (16 << 20, 1.3), (math.inf, 5.0))
+_TOUCH_COSTS = ((48 << 10, 0.3), (1 << 20, 0.6), (16 << 20, 1.3), (math.inf, 5.0))
 _SMALL_OPERATION_COST = 25.0
 _PAULI_COMPILE_COST_PER_GATE = 45e3
 PAULI_COMPILE_COST_PER_ENTRY = 150.0
@@ -133,7 +133,7 @@ class StatevectorPlan(Plan):
         return 6e3 * len(self.measurement.tape.gates) + 10 * self._table_entries
 
     def block_cost(self, width: int) -> float:
-        per_amplitude = max(3.8, 6 * _touch_cost(2 * self._size, width))
+        per_amplitude = max(3.6, 6 * _touch_cost(2 * self._size, width) * width / len(WIDE))
         return self._amplitudes * per_amplitude + _small_operations_cost(self.measurement)
 
     def _compile(self, max_entries: float) -> None:
@@ -171,7 +171,7 @@ class PauliPlan(Plan):
 
     def block_cost(self, width: int) -> float:
         entries, peak, registers = self.size
-        streaming = registers * _touch_cost(registers, width)
+        streaming = registers * min(1.0, _touch_cost(registers, width))
         small = _small_operations_cost(self.measurement)
         return 6 * entries * _touch_cost(peak, width) + streaming + small
 
@@ -258,8 +258,7 @@ def least_pauli_compile_cost(measurement: Measurement) -> float:
 
 
 def _touch_cost(registers: float, width: int) -> float:
-    cost = next(cost for limit, cost in _TOUCH_COSTS if 16 * width * registers <= limit)
-    return max(_TOUCH_COSTS[0][1], cost * width / len(WIDE))
+    return next(cost for limit, cost in _TOUCH_COSTS if 16 * width * registers <= limit)
 
 
 def _small_operations_cost(measurement: Measurement) -> float:

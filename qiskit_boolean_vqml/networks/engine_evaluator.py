@@ -13,7 +13,7 @@ from .member import Placement, group_by_kind
 
 # How often a job is expected to recur, which decides whether compiling a faster plan pays.
 _CALLS_WHEN_ASKED = 10
-_CALLS_WHEN_BOUND = 200
+CALLS_WHEN_BOUND = 2000
 _STREAMED_BYTES = 32 << 20
 
 
@@ -29,7 +29,7 @@ class EngineEvaluator(Evaluator):
         return False
 
     def bind(self, rows: Bits) -> BoundRows:
-        return _EngineRows(self, rows, _CALLS_WHEN_BOUND)
+        return _EngineRows(self, rows, CALLS_WHEN_BOUND)
 
     def values(self, rows: Bits, weights: Floats) -> Floats:
         step = max(1, _STREAMED_BYTES // (4 * rows.shape[1] + 16 * self.num_outputs + 48))
@@ -37,7 +37,7 @@ class EngineEvaluator(Evaluator):
             return _EngineRows(self, rows, _CALLS_WHEN_ASKED).values(weights)
         result = np.empty((len(rows), self.num_outputs))
         for start in range(0, len(rows), step):
-            part = _EngineRows(self, rows[start : start + step], _CALLS_WHEN_BOUND)
+            part = _EngineRows(self, rows[start : start + step], _CALLS_WHEN_ASKED)
             result[start : start + step] = part.values(weights)
         return result
 
