@@ -22,6 +22,7 @@ from .encoder import BitEncoder
 from .solvers import Solver
 
 MAX_QUBITS, MAX_OUTPUTS = 12, 1000
+MAX_TARGET_ENTRIES = 100_000_000
 _BLOCK_ROWS = 2**16
 _SHARED_BY_CLONES = ("model", "estimator")
 
@@ -247,12 +248,13 @@ class BooleanEstimator(BaseEstimator):
         return _flat(values * scale + self.output_offset_), _flat(errors * np.abs(scale))
 
 
-def check_num_outputs(count: int, what: str) -> None:
+def check_num_outputs(count: int, num_rows: int, what: str) -> None:
     """Refuse more classes or target columns than a fit can handle."""
-    if count > MAX_OUTPUTS:
+    limit = min(MAX_OUTPUTS, max(2, MAX_TARGET_ENTRIES // num_rows))
+    if count > limit:
         raise ValueError(
-            f"y has {count:,} {what}, and the limit is {MAX_OUTPUTS:,}. "
-            "Check that it is the target and not an identifier."
+            f"y has {count:,} {what}, and the limit for {num_rows:,} rows is {limit:,}. "
+            "Check that it is the target and not an identifier, or fit a sample of the rows."
         )
 
 

@@ -73,7 +73,7 @@ class BooleanClassifier(ClassifierMixin, BooleanEstimator):
             raise ValueError(
                 f"y must have at least 2 classes, got {len(classes)} class(es): {classes.tolist()}."
             )
-        check_num_outputs(len(classes), "classes")
+        check_num_outputs(len(classes), len(labels), "classes")
         weights = as_sample_weight(sample_weight, len(labels))
         weights = weights * self._class_weights(classes, indices, weights)[indices]
         weights = as_sample_weight(weights, len(labels))
@@ -122,7 +122,8 @@ class BooleanClassifier(ClassifierMixin, BooleanEstimator):
 def _as_labels(y: Any) -> np.ndarray:
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
-    labels = column_or_1d(y, warn=True)
+    # scikit-learn would turn pandas' nullable integers and booleans into floats.
+    labels = column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else y, warn=True)
     if (missing := pd.isna(labels)).any():
         raise ValueError(
             f"y has a missing label (NaN or None) in {missing.sum():,} row(s), first in row "

@@ -46,7 +46,7 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         values = as_reals(check_array(y, input_name="y", **checks), "y")
         check_consistent_length(X, values)
         values = values.reshape(len(values), -1)
-        check_num_outputs(values.shape[1], "columns")
+        check_num_outputs(values.shape[1], len(values), "columns")
         weights = as_sample_weight(sample_weight, len(values))
         values = np.where(weights[:, None] > 0, values, values[weights.argmax()])
         shares = weights / weights.max()

@@ -17,7 +17,7 @@ from ..learning.growth import (
     validation_folds,
 )
 from ..learning.junta import learn_junta
-from ..learning.linear_fits import fit_linear
+from ..learning.linear_fits import MAX_ENTRIES, fit_linear
 from ..learning.rule_path import Problem
 from ..learning.rule_search import MAX_GROWN_STEPS
 from ..learning.runs import TrainingResult
@@ -33,6 +33,7 @@ from ..networks.observables import TrainableObservable
 
 _RIDGE_GRID = (1e-1, 1e-2, 1e-3, 1e-5, 1e-8)
 _MAX_SEARCHED_FEATURES = 2500
+_MIN_ROWS_TO_SIZE_JUNTA = 5
 _PATIENCE = 50
 _RIDGE_STEPS = 100
 _POOR_FIT = 0.2
@@ -76,7 +77,7 @@ class Solver:
         # Validation has already shown how closely these rows can be fitted without harm.
         scores = np.column_stack([spectrum(problem.bits) for spectrum in spectra])
         enough, slopes = _targets(problem).loss_and_cotangent(scores)
-        first = self._train_down_to(qnn, problem, start, enough, self.max_iter)
+        first = self._train_down_to(qnn, problem, start, enough)
         # At a ridge optimum the loss falls along the weights as fast as the penalty rises.
         norm = (first.weights[qnn.observable_mask] ** 2).sum()
         l2 = abs((slopes * scores).sum()) / (2 * norm)
@@ -99,6 +100,7 @@ class Solver:
         junta = learn_junta(
             bits,
             targets,
+            1 if len(bits) < _MIN_ROWS_TO_SIZE_JUNTA else None,
             embedding=self.embedding,
             seed=self.seed,
             sample_weight=weights,
@@ -152,14 +154,14 @@ class Solver:
         )
 
     def _train_down_to(
-        self, qnn: QNN, problem: Problem, start: Floats, enough: float, max_iter: int | None
+        self, qnn: QNN, problem: Problem, start: Floats, enough: float, **options: Any
     ) -> TrainingResult:
         def stop_when_enough(_weights: Floats, loss: float) -> None:
             if loss <= enough:
                 raise StopIteration
 
         return self._train(
-            qnn, problem, initial_weights=start, callback=stop_when_enough, max_iter=max_iter
+            qnn, problem, initial_weights=start, callback=stop_when_enough, **options
         )
 
     def _train_with_validation(self, qnn: QNN, problem: Problem) -> TrainingResult:
@@ -168,11 +170,15 @@ class Solver:
             return self._train(qnn, problem)
         training, held_out = self._split(problem)
         validation = held_out.bits, held_out.targets, held_out.weights
-        first = self._train(qnn, training, validation=validation, patience=_PATIENCE)
+        runs = [
+            (self._train(qnn, training, l2=l2, validation=validation, patience=_PATIENCE), l2)
+            for l2 in np.outer([0, 1 / len(problem.bits)], qnn.observable_mask)
+        ]
+        first, l2 = min(runs, key=lambda run: min(run[0].validation_history))
         steps = int(np.argmin(first.validation_history))
         if self.max_iter is not None:
             steps = min(steps, self.max_iter - len(first.history) + 1)
-        second = self._train_down_to(qnn, problem, first.weights, first.loss, steps)
+        second = self._train_down_to(qnn, problem, first.weights, first.loss, l2=l2, max_iter=steps)
         return replace(second, history=first.history + second.history[1:])
 
     def _fixed_observable(self, qnn: QNN) -> Fit:
@@ -201,7 +207,7 @@ class Solver:
         few_rows = len(self.problem.bits) < MIN_ROWS_TO_VALIDATE
         training, held_out = (self.problem,) * 2 if few_rows else self._split(self.problem)
         errors: dict[tuple[int, float], float] = {}
-        for degree in _affordable_degrees(qnn):
+        for degree in _affordable_degrees(qnn, len(self.problem.bits)):
             previous = np.inf
             for l2 in _RIDGE_GRID:
                 result = fit(qnn.on(None), training, degree, l2)
@@ -220,14 +226,20 @@ class Solver:
         return problem.without(held), problem.rows(held)
 
 
-def _affordable_degrees(qnn: QNN) -> list[int]:
-    degrees, size = [1], pauli_form(qnn, 1).num_weights
+def _affordable_degrees(qnn: QNN, num_rows: int) -> list[int]:
+    """Return the degrees that add features, for as long as a fit takes seconds."""
+
+    def count(degree: int) -> int:
+        return sum(len(one.model.paulis) for one in pauli_form(qnn, degree).placements)
+
+    limit = min(_MAX_SEARCHED_FEATURES * len(qnn.members), MAX_ENTRIES // num_rows)
+    degrees, size = [1], count(1)
     for degree in range(2, qnn.num_qubits + 1):
         try:
-            previous, size = size, pauli_form(qnn, degree).num_weights
+            previous, size = size, count(degree)
         except TooManyFeaturesError:
             break
-        if size == previous or size > _MAX_SEARCHED_FEATURES * len(qnn.members) * qnn.num_outputs:
+        if size == previous or size > limit:
             break
         degrees.append(degree)
     return degrees

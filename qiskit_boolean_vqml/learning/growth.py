@@ -99,6 +99,12 @@ def grow_polynomials(
     path = RulePath(problem, best.style, best.rules, _draw_seed(rng))
     for penalty in PENALTIES[: best.steps]:
         polynomials = path.advance(penalty)
+    if problem.loss == "squared_error":
+        columns, pairs = (
+            pack_columns(problem.bits),
+            zip(polynomials, problem.targets.T, strict=True),
+        )
+        polynomials = [one.exact_if_close(columns, target) for one, target in pairs]
     return Growth(polynomials, None if math.isnan(best.error) else float(best.error))
 
 
@@ -148,7 +154,7 @@ def _validate(
     rng: np.random.Generator,
     parallel: Parallel,
 ) -> list[_Trial]:
-    """Weaken each style's penalty on all folds in step, until that stops helping."""
+    """Weaken each style's penalty on all folds in step, until that stops helping; keep the best."""
     weights = problem.weights[np.concatenate(folds), None] / problem.weights.mean()
     centred = problem.targets - np.average(problem.targets, axis=0, weights=problem.weights)
     variance = np.average((centred**2).sum(axis=1), weights=problem.weights)
@@ -156,7 +162,8 @@ def _validate(
         style: [_Fold(problem, held, style, hints, _draw_seed(rng)) for held in folds]
         for style in STYLES
     }
-    trials: dict[Style, list[_Trial]] = {style: [] for style in STYLES}
+    errors: dict[Style, list[float]] = {style: [] for style in STYLES}
+    trials: list[_Trial] = []
     for start in range(0, len(PENALTIES), _STEPS_PER_TASK):
         penalties = PENALTIES[start : start + _STEPS_PER_TASK]
         tasks = [delayed(fold.advance)(penalties) for group in running.values() for fold in group]
@@ -169,24 +176,23 @@ def _validate(
                 size = sum(map(len, found)) / len(folds)
                 pooled = np.concatenate([own[step] for own in residuals])
                 error = (weights * pooled**2).sum() / weights.sum() / variance
-                compact = (weights * pooled).astype(np.float32)
-                trials[style].append(_Trial(style, found, start + step + 1, size, error, compact))
-            if _has_finished(trials[style], problem):
+                errors[style].append(error)
+                trials.append(_Trial(style, found, start + step + 1, size, error, weights * pooled))
+            if _has_finished(errors[style], size, problem):
                 del running[style]
-        if not running or any(_is_solved(own[-1].error, problem) for own in trials.values()):
+        trials = _tied_for_best(trials, problem)
+        if not running or any(_is_solved(trial.error, problem) for trial in trials):
             break
-    return [trial for own in trials.values() for trial in own]
+    return trials
 
 
-def _has_finished(trials: list[_Trial], problem: Problem) -> bool:
+def _has_finished(errors: list[float], size: float, problem: Problem) -> bool:
     num_rows, num_outputs = problem.targets.shape
-    size = trials[-1].size
     if size > min(MAX_RULES, max(num_rows, 200)) * num_outputs**0.5:
         return True
     # While the model is small, a plateau is cheap to cross and often hides an interaction.
-    if len(trials) <= _PATIENCE or size < _RULES_BEFORE_GIVING_UP * num_outputs**0.5:
+    if len(errors) <= _PATIENCE or size < _RULES_BEFORE_GIVING_UP * num_outputs**0.5:
         return False
-    errors = [trial.error for trial in trials]
     return min(errors[:-_PATIENCE]) <= _as_good_as(min(errors[-_PATIENCE:]), problem)
 
 
@@ -200,9 +206,13 @@ def _as_good_as(error: float, problem: Problem) -> float:
     return error + max(_TOLERANCE * error * (1 - error), negligible)
 
 
-def _simplest(trials: list[_Trial], problem: Problem) -> _Trial:
+def _tied_for_best(trials: list[_Trial], problem: Problem) -> list[_Trial]:
     limit = _as_good_as(min(trial.error for trial in trials), problem)
-    return min((one for one in trials if one.error <= limit), key=lambda one: (one.size, one.error))
+    return [trial for trial in trials if trial.error <= limit]
+
+
+def _simplest(trials: list[_Trial], problem: Problem) -> _Trial:
+    return min(_tied_for_best(trials, problem), key=lambda trial: (trial.size, trial.error))
 
 
 def _parities(
@@ -218,7 +228,7 @@ def _parities(
     scanned = min(math.log(SCAN_BUDGET), num_bits * math.log(2) + math.log(num_outputs))
     chance = (math.sqrt(2 * scanned) + 0.5) ** 2 / num_rows if significant else 0.0
     found: list[tuple[int, ...]] = []
-    for residual in np.asarray(residuals.T, dtype=np.float64):
+    for residual in residuals.T:
         terms = strong_terms(problem.bits, residual, max_degree=max_degree, seed=rng, budget=budget)
         variance = residual.var()
         strong = {term: value for term, value in terms.items() if value**2 > chance * variance}

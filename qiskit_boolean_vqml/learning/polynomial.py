@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lstsq
 
 from ..arrays import Floats
 from ..fourier.bits import cube
 from ..fourier.spectrum import FourierSpectrum
 from ..fourier.walsh import walsh_hadamard
-from .packed import AND, AND_NOT, END, Rules, Words, combine, rule_columns
+from .packed import AND, AND_NOT, END, Rules, Words, combine, feature_sums, overlaps, rule_columns
 
 
 class Polynomial(NamedTuple):
@@ -22,6 +23,18 @@ class Polynomial(NamedTuple):
         """Return its value on each of the rows that ``pack_columns`` packed."""
         features = rule_columns(self.rules, columns)
         return self.constant + combine(features, self.coefficients, num_rows)
+
+    def exact_if_close(self, columns: Words, target: Floats) -> "Polynomial":
+        """Undo the penalty's shrinkage if these rules give a standardised target exactly."""
+        residual = target - self.values(columns, len(target))
+        if np.mean(residual**2) > 1e-3:
+            return self
+        features = np.concatenate([rule_columns(self.rules, columns), columns[-1:]])
+        gram = overlaps(features, features, columns[-1:], True)
+        change = lstsq(gram, feature_sums(features, residual), 1e-12, lapack_driver="gelsy")[0]
+        if np.abs(residual - combine(features, change, len(target))).max() > 1e-8:
+            return self
+        return Polynomial(self.rules, self.coefficients + change[:-1], self.constant + change[-1])
 
     def spectrum(self, num_bits: int) -> FourierSpectrum:
         """Expand each rule's own small truth table, and add them up."""
@@ -49,4 +62,4 @@ class Polynomial(NamedTuple):
             )
             coefficients.append(spectra[rule, subset] * self.coefficients[lengths == length][rule])
         summed = FourierSpectrum.from_arrays(num_bits, np.vstack(terms), np.hstack(coefficients))
-        return summed.truncate(threshold=1e-12)
+        return summed.truncate(threshold=1e-11)

@@ -210,6 +210,12 @@ def test_bad_input_is_named(options, y, message):
         BooleanClassifier(**options).fit(X, y)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_an_identifier_is_refused_as_the_target():
+    with pytest.raises(ValueError, match="2,000 classes"):
+        BooleanClassifier().fit(np.zeros((2000, 1)), np.arange(2000))
+
+
 def test_continuous_columns_are_learnt():
     rows, new_rows, y, new_y = train_test_split(*load_wine(return_X_y=True), random_state=0)
     assert BooleanClassifier(random_state=0).fit(rows, y).score(new_rows, new_y) > 0.93

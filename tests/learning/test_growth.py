@@ -120,7 +120,7 @@ def test_a_noiseless_polynomial_is_recovered():
     y = 2.0 * (X[:, 0] & X[:, 7] & X[:, 9]) - (X[:, 3] ^ X[:, 4]) + 0.1 * X[:, 20]
     spectrum = grown_spectrum(X, y, "squared_error")
     assert spectrum.relevant_bits == (0, 3, 4, 7, 9, 20)
-    assert np.abs(spectrum(X) - y).max() < 5e-3
+    assert np.abs(spectrum(X) - y).max() < 1e-9
 
 
 def test_noise_gives_a_nearly_constant_model():
