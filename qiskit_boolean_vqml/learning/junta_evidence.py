@@ -17,6 +17,7 @@ from .junta_tables import Subset, Tables, cells_of, ratio_or_zero, sums_by_bit
 _FALSE_ALARM_RATE = 0.001  # for each of the three tests of the residuals
 _CHANCE_FIT_RATE = 0.01
 _MAX_DEGREE = 8
+_RIVALS = 8
 
 
 class Verdict(NamedTuple):
@@ -30,13 +31,17 @@ def confidence(tables: Tables, bits: Subset) -> float:
     """Return the chance that every bit matters, times the chance that no other would do."""
     if len(bits) == tables.num_bits:
         return 1.0
-    errors = np.array([tables.errors_with_one_more(others) for others in without_each(bits)])
-    own = errors[0, bits[0]]
+    kept = without_each(bits)
+    errors = np.array([tables.errors_with_one_more(others) for others in kept])
     errors[range(len(bits)), bits] = np.inf
-    log_odds = -0.5 * tables.size * np.log(errors / own)
-    return (1 - chance_of_idle_bits(tables, bits)) * float(
-        special.expit(-special.logsumexp(log_odds))
-    )
+    own, odds = (tables.residuals(bits) ** 2).sum(axis=1), 0.0
+    for flat in np.argsort(errors, axis=None)[: min(_RIVALS, np.isfinite(errors).sum())].tolist():
+        place, bit = divmod(flat, tables.num_bits)
+        # Row by row, so that a rival that loses on a single row stays in the running.
+        lead = tables.shares * ((tables.residuals((*kept[place], bit)) ** 2).sum(axis=1) - own)
+        score = lead.sum() / (np.linalg.norm(lead) + 1e-9 / tables.size)
+        odds += special.ndtr(-score) / max(special.ndtr(score), 1e-300)
+    return float((1 - chance_of_idle_bits(tables, bits)) / (1 + odds))
 
 
 def chance_of_idle_bits(tables: Tables, bits: Subset) -> float:
@@ -129,11 +134,11 @@ def _equal_rows_agree(tables: Tables, bits: Subset, weighted: Floats) -> bool:
     cells, sizes = tables.cells(bits), np.bincount(groups)
     for column in weighted.T:
         first, second, fourth = (np.bincount(groups, column**power) for power in (1, 2, 4))
-        typical = ratio_or_zero(np.bincount(cells, column**2), np.bincount(cells))[cells]
+        typical = np.bincount(cells, column**2)[cells] / np.bincount(cells)[cells]
         shuffled = ((sizes[groups] - 1) * typical**2).sum()
         variance = 2 * max(shuffled, (second**2 - fourth).sum())
         # The sum of products over pairs has a long upper tail, which this matches.
-        freedom = max(1, np.count_nonzero(sizes > 1) // 4)
+        freedom = max(1, int(np.count_nonzero(sizes > 1)) // 4)
         score = (first**2 - second).sum() / math.sqrt(variance) if variance > 0 else 0.0
         p_value = special.chdtrc(freedom, max(0.0, freedom + score * math.sqrt(2 * freedom)))
         if p_value * weighted.shape[1] < _FALSE_ALARM_RATE:

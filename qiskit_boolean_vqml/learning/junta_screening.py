@@ -1,9 +1,15 @@
 """Propose a junta's bits classically, from the strong Fourier terms of the data."""
 
+from functools import partial
+
 import numpy as np
 
+from ..arrays import Floats
 from .junta_tables import Subset, Tables
 from .parity_search import strong_terms
+
+_LONG_SCAN_BUDGET, _LONG_SCAN_ROWS = 200_000_000, 100
+_LEAD_IN_STANDARD_ERRORS = 6.5  # noise reaches about 5.5 in a scan of the usual length
 
 
 def screen(tables: Tables, max_k: int, seed: int) -> list[Subset]:
@@ -35,16 +41,24 @@ def screen(tables: Tables, max_k: int, seed: int) -> list[Subset]:
 
 
 def residual_terms(tables: Tables, bits: Subset, max_degree: int, seed: int) -> list[Subset]:
-    """Return the strongest Fourier terms of what ``bits`` leave unexplained."""
+    """Return the strongest Fourier terms of what ``bits`` leave unexplained.
+
+    If there is no lead at all, the answer can only be a long parity, so a far longer scan follows.
+    """
     residuals = tables.residuals(bits)
     if not residuals.any():
         return []
     columns = tables.shares * tables.main_directions(residuals).T
-    return [
-        term
-        for column in columns
-        for term in strong_terms(tables.rows, column, count=16, max_degree=max_degree, seed=seed)
-    ]
+    scan = partial(strong_terms, tables.rows, count=16, max_degree=max_degree, seed=seed)
+    found = [scan(column) for column in columns]
+    if not bits and tables.size >= _LONG_SCAN_ROWS and not any(map(_has_lead, found, columns)):
+        found.append(scan(columns[-1], budget=_LONG_SCAN_BUDGET))
+    return [term for terms in found for term in terms]
+
+
+def _has_lead(terms: dict[Subset, float], column: Floats) -> bool:
+    strongest = max(map(abs, terms.values()))
+    return bool(strongest * len(column) > _LEAD_IN_STANDARD_ERRORS * np.linalg.norm(column))
 
 
 def without_each(bits: Subset) -> list[Subset]:

@@ -1,6 +1,6 @@
 """The built-in optimizers.
 
-SciPy's L-BFGS-B spends several times a small model's whole gradient on each step, and stops on
+SciPy's L-BFGS-B spends more on a step than a small model does on its gradient, and stops on
 absolute tolerances. Both optimizers here take each weight's natural size, ``units``, so that
 fitting ``1000 * y`` is the same problem as fitting ``y``.
 """

@@ -84,12 +84,9 @@ class Job:
         try:
             reason = self._optimize(cost, start, units, monitor, rng)
             if cost.num_batches > 1 or qnn.is_noisy:
-                # The lowest of many noisy values is lucky, so keep the last weights and measure.
+                # The lowest of many noisy losses is a lucky one, so it picks and reports nothing.
                 weights = monitor.best[0] if self.held_out else monitor.latest
-                if cost.num_batches > 1 or self.held_out:
-                    monitor.best = weights, cost.value_on_all_rows(weights)
-                else:
-                    monitor.best = weights, monitor.history[-1]
+                monitor.best = weights, cost.value_on_all_rows(weights)
         except BaseException as error:
             vars(error)["result"] = self._result(monitor, "interrupted")
             raise
@@ -105,6 +102,7 @@ class Job:
                 lbfgs(cost, start, units, monitor, self.tol)
                 return "converged"
             elif self.optimizer == "adam":
+                units = units * _adam_damping(self.qnn)
                 last, reason = adam(cost, start, units, monitor, self.max_iter), "max_iter"
             else:
                 # Some optimizers keep what they calibrated, which must not reach the next restart.
@@ -130,6 +128,12 @@ class Job:
         history, checks = tuple(monitor.history), tuple(monitor.validation_history)
         rank = min(checks, default=math.inf) if self.held_out else loss
         return TrainingResult(weights, loss, reason, self.seed, history, checks, (rank,))
+
+
+def _adam_damping(qnn: QNN) -> Floats:
+    """Slow down many coefficients: ADAM moves each by the same amount, and the moves add up."""
+    mask = qnn.observable_mask
+    return np.where(mask, math.sqrt(16 / max(16, mask.sum() / qnn.num_outputs)), 1.0)
 
 
 def run_restarts(job: Job, show: bool | None, n_jobs: int | None) -> TrainingResult:

@@ -63,6 +63,11 @@ def test_the_network_corrects_a_wrong_start(embedding):
     assert refine(tables, wrong, embedding, 0) == bits
 
 
+def test_a_parity_beyond_the_usual_scan():
+    X, y, bits = planted(0, 400, PARITY, rows=256)
+    assert learn_junta(X, y, 3, seed=0).bits == bits
+
+
 @pytest.mark.parametrize("k", [5, None])
 def test_parity5_plus_5(public_table, k):
     table = public_table("parity5_plus_5").sample(frac=1, random_state=0).to_numpy()

@@ -7,16 +7,19 @@ import numpy as np
 import pytest
 from qiskit.primitives import StatevectorEstimator
 from qiskit.quantum_info import SparsePauliOp
+from qiskit_aer import AerSimulator
 from qiskit_algorithms import optimizers
 from qiskit_algorithms.utils import algorithm_globals
 from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from qiskit_boolean_vqml import (
+    EnsembleQNN,
     LinearQNN,
     PhaseEmbedding,
     QRACEmbedding,
     TrainableObservable,
+    runtime_batch,
     train,
 )
 from qiskit_boolean_vqml.fourier.bits import cube
@@ -118,6 +121,13 @@ def test_minibatches_reach_the_weighted_optimum():
     assert result.loss == pytest.approx(objective.value(result.weights))
 
 
+def test_a_few_minibatches_do_not_throw_a_large_ensemble_off():
+    bits = np.random.default_rng(0).integers(0, 2, (2000, 12))
+    y = (bits[:, 0] ^ bits[:, 4]) - bits[:, 2]
+    qnn = EnsembleQNN.covering(12, 3, embedding="qrac", num_qubits=3)
+    assert train(qnn, bits, y, batch_size=16, max_iter=100, seed=0).loss < 0.1 * y.var()
+
+
 def test_spsa_compares_values_on_the_same_batch():
     bits, _, y, _ = noisy_table(3)
     spsa = optimizers.SPSA(maxiter=20, learning_rate=1e-9, perturbation=1e-9)
@@ -182,6 +192,21 @@ def test_a_seed_fixes_shot_noise_and_adam_is_then_the_default():
     first, again = train(qnn, bits, y, seed=1), train(qnn, bits, y, seed=1, optimizer="adam")
     assert first.history == again.history
     assert qnn.on(None).objective(bits, y).value(first.weights) < 1e-3
+
+
+def test_an_unseeded_run_resumes_from_its_journal(tmp_path):
+    qnn, bits, y = with_shots()
+
+    def run(stop_after):
+        allowed = iter(range(stop_after))
+        with runtime_batch(AerSimulator(), journal=tmp_path / "run.jsonl") as device:
+            options = {"batch_size": 2, "max_iter": 3, "callback": lambda *_: next(allowed)}
+            return train(qnn.on(device), bits, y, **options), device.usage.jobs
+
+    (cut, _), (finished, new_jobs), (replayed, no_jobs) = run(1), run(9), run(9)
+    assert finished.history[:2] == cut.history
+    assert replayed.history == finished.history
+    assert (new_jobs, no_jobs) == (3, 0)  # one more gradient, the last batch, and all rows
 
 
 def test_an_exact_estimator_follows_the_engine():
