@@ -1,9 +1,7 @@
-from pathlib import Path
-
 import pandas as pd
 import pytest
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+from benchmarks.harness import DATA
 
 
 @pytest.fixture(scope="session")
@@ -13,7 +11,7 @@ def public_table():
     def read(name):
         found = list(DATA.glob(f"*/{name}.csv"))
         if not found:
-            pytest.skip(f"the public data set {name} is not beside the checkout")
+            pytest.skip(f"the public data set {name} is not in BOOLEAN_VQML_DATA")
         return pd.read_csv(found[0])
 
     return read
