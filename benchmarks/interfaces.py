@@ -44,12 +44,12 @@ def _problem(rows: int) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame(words[codes]).add_prefix("c"), y
 
 
-def _peak(call: Callable[[], object]) -> str:
+def _time_and_peak(call: Callable[[], object], retime: bool) -> tuple[str, str]:
     tracemalloc.start()
-    call()
+    seconds = time_once(call)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return f"{peak / 1e6:,.1f} MB"
+    return duration(time_once(call) if retime else seconds), f"{peak / 1e6:,.1f} MB"
 
 
 def _encoding() -> str:
@@ -84,10 +84,12 @@ def _estimators() -> str:
             models["random forest"] = make_pipeline(OneHotEncoder(sparse_output=False), forest)
         for name, model in models.items():
             calls = partial(model.fit, X, y), partial(model.predict, X)
-            times = [duration(time_once(call)) for call in calls]
-            peaks = map(_peak, calls) if name == "BooleanClassifier" else ("", "")
-            lines.append((f"{rows:,}", name, f"{model.score(X_test, y_test):.3f}", *times, *peaks))
-    return table(("Rows", "Model", "Accuracy", "Fit", "Predict", "Fit peak", "Predict peak"), lines)
+            if name == "random forest":  # its trees are not in memory that tracemalloc sees
+                fit, predict = ((duration(time_once(call)), "") for call in calls)
+            else:
+                fit, predict = (_time_and_peak(call, rows < ROWS[-1]) for call in calls)
+            lines.append((f"{rows:,}", name, f"{model.score(X_test, y_test):.3f}", *fit, *predict))
+    return table(("Rows", "Model", "Accuracy", "Fit", "Peak", "Predict", "Peak"), lines)
 
 
 def _model_files(folder: Path) -> str:
@@ -106,7 +108,7 @@ def _model_files(folder: Path) -> str:
 
 def _command_time(*arguments: object) -> str:
     command = [sys.executable, "-m", "qiskit_boolean_vqml", *map(str, arguments)]
-    return duration(time_once(partial(subprocess.run, command, check=True, capture_output=True)))
+    return duration(time_once(partial(subprocess.check_call, command, stdout=subprocess.DEVNULL)))
 
 
 def _commands(folder: Path) -> str:
@@ -137,7 +139,8 @@ def run() -> str:
                 _encoding(),
                 "Default estimators on eight text columns whose label is a rule with 5% noise, so "
                 "0.95 is the best accuracy. Times include encoding. Peaks are what `tracemalloc` "
-                "sees beyond the input, in a separate run. The forest skips the million rows.",
+                "sees beyond the input, and the million-row times include its overhead. The forest "
+                "skips that size.",
                 _estimators(),
                 "Model files of ensembles of three-qubit QRAC members.",
                 _model_files(Path(folder)),

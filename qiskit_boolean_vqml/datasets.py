@@ -21,7 +21,8 @@ def tic_tac_toe() -> tuple[pd.DataFrame, pd.Series]:
         >>> X.shape, int((y == "yes").sum())
         ((958, 9), 626)
     """
-    boards, endings = {("blank",) * 9}, {}
+    boards: set[tuple[str, ...]] = {("blank",) * 9}
+    endings = {}
     for player in "xoxoxoxox":
         boards = {
             (*board[:square], player, *board[square + 1 :])

@@ -85,6 +85,9 @@ def _labels(places: Indices, cells: np.ndarray, name: str, options: Namespace) -
     for group in spellings.values():
         if len(set(group)) > 1:
             note(f"The labels {listing(group)} are one class; --case-sensitive keeps cases apart.")
+    totals = pd.Series(counts).groupby(labels).sum()
+    if lonely := totals.index[totals == 1].tolist():
+        note(f"These labels have only one row each; check their spelling: {listing(lonely)}.")
     if all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", group[0]) for group in spellings.values()):
         return np.where(counts, labels, "0").astype(np.int64)[places]
     return labels[places]

@@ -1,6 +1,7 @@
 """The entry point, which turns errors and warnings into short messages."""
 
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -13,6 +14,8 @@ from .console import note
 def main(argv: Sequence[str] | None = None) -> int:
     """Run ``boolean-vqml`` and return its exit code: 0, 1 for bad input, or 130 for Ctrl-C."""
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # labels must survive a redirect in any locale
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(str(message))
@@ -22,8 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # a reader such as `head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (OSError, ValueError, MemoryError) as error:
-        is_about_file = isinstance(error, OSError) and error.filename
-        reason = f"{error.filename}: {error.strerror}." if is_about_file else error  # type: ignore[attr-defined]
+        reason = str(error) or "There is not enough memory."
+        if isinstance(error, OSError) and error.filename:
+            reason = f"{error.filename}: {error.strerror}."
         print(f"boolean-vqml: error: {reason}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

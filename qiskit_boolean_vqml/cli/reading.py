@@ -201,8 +201,8 @@ def _check_columns_are_split(grid: pd.DataFrame, path: Path, options: Namespace)
         if is_everywhere or (grid.shape[1] == 1 and 2 * np.count_nonzero(counts) > len(lines)):
             remedy = _remedy(path, options) or f"Pass --delimiter {spelling}."
             raise ValueError(
-                f"The cells of {path} still hold {spelling}. {remedy} If they should, pass the "
-                "present delimiter instead."
+                f"The columns of {path} are not split. {remedy} If the cells do hold {spelling}, "
+                f"pass --delimiter {_DELIMITERS[_delimiter(path, options)]}."
             )
 
 

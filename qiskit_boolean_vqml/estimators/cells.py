@@ -38,6 +38,8 @@ def distinct_values(column: Any, name: str) -> tuple[Indices, Values]:
 
     The last value, which place -1 reaches, stands for a missing cell.
     """
+    if getattr(column.dtype, "storage", None) == "python":  # hashes faster as plain objects
+        column = np.asarray(column)
     try:
         places, distinct = pd.factorize(column)
     except TypeError as error:
@@ -61,7 +63,7 @@ def distinct_values(column: Any, name: str) -> tuple[Indices, Values]:
 def _parse(spellings: np.ndarray) -> Values:
     numbers = pd.to_numeric(spellings, errors="coerce").astype(np.float64)
     # Long serial numbers would collide as floats.
-    for place in np.flatnonzero(np.abs(numbers) >= _LARGEST_EXACT_INTEGER):
+    for place in np.flatnonzero(np.abs(numbers) >= _LARGEST_EXACT_INTEGER).tolist():
         if spellings[place].strip().lstrip("+-").isdecimal():
             numbers[place] = np.nan
     text_places, texts = [], []

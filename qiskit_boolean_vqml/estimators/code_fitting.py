@@ -77,8 +77,8 @@ def _sort_key(category: Category) -> tuple[bool, Category, Category]:
 
 
 def _merge_spellings(
-    values: Values, rows: Indices, mass: Floats, options: CodeOptions
-) -> tuple[list[str], Floats, Floats]:
+    values: Values, rows: np.ndarray, mass: np.ndarray, options: CodeOptions
+) -> tuple[list[str], np.ndarray, np.ndarray]:
     """Return each text category in its commonest spelling, with its rows and weight."""
     order = np.argsort(-mass[values.text_places], kind="stable")
     texts = np.array(values.texts, dtype=object)[order]
@@ -98,7 +98,7 @@ def _is_continuous(numbers: Floats) -> bool:
     return bool(len(numbers) > MAX_INTEGER_CATEGORIES or (numbers != np.round(numbers)).any())
 
 
-def _quantile_cuts(numbers: Floats, mass: Floats, limit: int) -> tuple[float, ...]:
+def _quantile_cuts(numbers: Floats, mass: np.ndarray, limit: int) -> tuple[float, ...]:
     is_finite = np.isfinite(numbers)
     numbers, running = numbers[is_finite], np.cumsum(mass[is_finite])
     gaps = np.arange(len(numbers) - 1)

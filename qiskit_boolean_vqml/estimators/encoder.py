@@ -191,7 +191,8 @@ class BitEncoder(TransformerMixin, BaseEstimator):
             kinds = ["categorical" if dtype == "category" else "auto" for dtype in table.dtypes]
         names = self.column_names_
         for kind, chosen in (("categorical", self.categorical), ("continuous", self.continuous)):
-            for column in () if chosen is None else [chosen] if np.isscalar(chosen) else chosen:
+            listed: Any = [chosen] if np.isscalar(chosen) else chosen
+            for column in () if listed is None else listed:
                 if isinstance(column, bool | np.bool_) or (
                     column not in names and column not in range(len(names))
                 ):

@@ -38,8 +38,8 @@ def store_angle(angle: Any, names: Mapping[Parameter, Parameter]) -> float | lis
         # A parameter that cancels is missing from the text, but is still one of the circuit's.
         for name in sorted(parameters.keys() - set(tokens)):
             tokens += [name, 0, "*", "+"]
-        values = [one.bind_all(point) for one in (load_angle(tokens, parameters), renamed)]
-        is_same = np.isclose(*values, rtol=1e-9, atol=1e-12, equal_nan=True)
+        value = load_angle(tokens, parameters).bind_all(point)
+        is_same = np.allclose(value, renamed.bind_all(point), 1e-9, 1e-12, equal_nan=True)
     except (SyntaxError, ValueError, KeyError, RecursionError):
         is_same = False
     if not is_same:

@@ -35,7 +35,7 @@ def load_circuit(
         elif name == "delay":
             circuit.delay(load_angle(arguments[0], parameters), qubits, unit=arguments[1])
         elif name == "global_phase":
-            circuit.global_phase += load_angle(*arguments, parameters)
+            circuit.global_phase += load_angle(arguments[0], parameters)
         else:
             angles = [load_angle(angle, parameters) for angle in arguments]
             circuit.append(_standard_gates()[name].base_class(*angles), qubits, copy=False)

@@ -61,16 +61,16 @@ def plot_layout(
             minor_formatter=NullFormatter(),
         )
 
-    ax.scatter(*points.T, s=220, facecolor="white", edgecolor="0.5", zorder=3)
+    ax.scatter(points[:, 0], points[:, 1], s=220, facecolor="white", edgecolor="0.5", zorder=3)
     for index, block in enumerate(blocks):
         colour = f"C{index}"
-        ax.scatter(*points[block].T, s=260, color=colour, zorder=4)
+        ax.scatter(points[block, 0], points[block, 1], s=260, color=colour, zorder=4)
         inside = points[couplers[np.isin(couplers, block).all(axis=1)]]
         ax.add_collection(LineCollection(inside, colors=colour, linewidths=9, zorder=1))
     used = {qubit for block in blocks for qubit in block}
-    for qubit, point in enumerate(points):
+    for qubit, (x, y) in enumerate(points):
         colour = "white" if qubit in used else "0.25"
-        ax.text(*point, str(qubit), color=colour, fontsize=7, ha="center", va="center", zorder=5)
+        ax.text(x, y, str(qubit), color=colour, fontsize=7, ha="center", va="center", zorder=5)
     ax.update_datalim([points.min(axis=0) - 0.3, points.max(axis=0) + 0.3])
     ax.set_aspect("equal")
     ax.set_axis_off()
