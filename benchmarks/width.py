@@ -1,5 +1,6 @@
 """Models of up to 156 qubits: the cost of a step and of the spectrum, a fit, and a fake device."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -33,7 +34,7 @@ def costs(width: int) -> tuple[object, ...]:
 def chain_function(width: int, rng: np.random.Generator) -> FourierSpectrum:
     """A random bit of each triple acts alone, and together with that of the next triple."""
     bits = (3 * np.arange(width) + rng.integers(0, 3, width)).tolist()
-    terms = [(bit,) for bit in bits] + list(zip(bits, bits[1:], strict=False))
+    terms = [(bit,) for bit in bits] + list(itertools.pairwise(bits))
     return FourierSpectrum(3 * width, {term: rng.normal() / len(terms) ** 0.5 for term in terms})
 
 

@@ -1,5 +1,8 @@
 """Runs a compiled plan for like members on the same rows, on all cores."""
 
+from collections.abc import Callable
+
+import numba
 import numpy as np
 
 from ..arrays import Floats
@@ -11,6 +14,9 @@ from .threads import map_tasks
 
 _NO_TARGETS = Targets(0, np.empty((0, 0)), np.empty(0))
 _NO_GRADIENT = np.empty((0, 0))
+# Working out the arguments' types would be a third of a small step, so each kernel's machine code
+# is called directly. It checks nothing: every array passed must be C-ordered and of its dtype.
+_entry_points: dict[tuple[bool, int], Callable[..., float]] = {}
 
 
 class Batch:
@@ -30,6 +36,7 @@ class Batch:
         self._num_weights, self._num_angles = measurement.tape.num_weights, measurement.num_angles
         self._splits_outputs = plan.members_in_lanes and measurement.num_outputs > 1
         self._table_shape = (members * measurement.num_outputs, len(columns))
+        self._kernel_key = plan.members_in_lanes, len(self._lanes)
         self._num_parts = self._tasks[-1][0] + 1
 
     @property
@@ -49,7 +56,7 @@ class Batch:
 
     def pullback(self, parameters: Floats, slopes: Floats) -> Floats:
         """Return the gradient of a loss, given its slope by each output."""
-        table = np.ascontiguousarray(slopes).reshape(self._table_shape)
+        table = np.ascontiguousarray(slopes, np.float64).reshape(self._table_shape)
         return self._differentiate(PULLBACK, _NO_TARGETS, parameters, table)[1]
 
     def loss(self, parameters: Floats, targets: Targets) -> tuple[float, Floats]:
@@ -93,15 +100,19 @@ class Batch:
         table: Floats,
         gradients: list[Floats],
     ) -> float:
-        plan, tasks = self.plan, self._tasks
-        arguments = (self._lanes, plan.program, self._rows, mode, targets, parameters, table)
+        tasks = self._tasks
+        arguments = (self._lanes, self.plan.program, self._rows, mode, targets, parameters, table)
+        kernel = _entry_points.get(self._kernel_key)
+        if kernel is None:
+            signature = tuple(map(numba.typeof, (*arguments, gradients[0], tasks[0][1])))
+            kernel = _entry_points[self._kernel_key] = self.plan.kernel.compile(signature)
         if len(tasks) == 1:
-            return plan.kernel(*arguments, gradients[0], tasks[0][1])
+            return kernel(*arguments, gradients[0], tasks[0][1])
         losses = [0.0] * len(tasks)
 
         def run(index: int) -> None:
             part, span = tasks[index]
-            losses[index] = plan.kernel(*arguments, gradients[part], span)
+            losses[index] = kernel(*arguments, gradients[part], span)
 
         map_tasks(run, len(tasks), self._max_threads)
         return sum(losses)
@@ -116,7 +127,7 @@ class Batch:
             angles, coefficients = np.split(parameters, [self._num_angles], axis=1)
             repeated = angles.repeat(self._num_outputs, axis=0)
             parameters = np.hstack([repeated, coefficients.reshape(len(repeated), -1)])
-        return np.ascontiguousarray(parameters)
+        return np.ascontiguousarray(parameters, np.float64)
 
     def _chain(self, parameters: Floats, gradient: Floats) -> Floats:
         """Turn (..., members, parameters) slopes by formulas into slopes by weights."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from qiskit.quantum_info import PauliList
 
-from ..arrays import Bits
+from ..arrays import Bits, Floats
 from ..fourier.bits import distinct_rows
 from .kernels import Rows
 from .program import ProgramBuilder
@@ -49,7 +49,8 @@ class Measurement:
 
     def __init__(self, tape: Tape, letters: Bits, num_outputs: int | None) -> None:
         distinct, self.terms = distinct_rows(np.hstack([letters & 1, letters >> 1]))
-        self.letters = distinct[:, : tape.num_qubits] | distinct[:, tape.num_qubits :] << 1
+        self.letters = np.empty((len(distinct), tape.num_qubits), dtype=np.uint8)
+        self.letters[self.terms] = letters
         self.support: list[int] = np.flatnonzero(letters.any(axis=0)).tolist()
         self.tape = tape.light_cone(self.support)
         used = {index for gate in self.tape.gates for index in gate.inputs}
@@ -81,5 +82,9 @@ class Measurement:
         reals = [formula.values(columns)[:, None] for formula in self._formulas.values()]
         nothing = np.empty((len(columns), 0), dtype=np.uint8)
         if columns.dtype == np.uint8:
-            return Rows(np.ascontiguousarray(columns), np.hstack([*reals, nothing], dtype=float))
-        return Rows(nothing, np.ascontiguousarray(np.hstack([columns, *reals])))
+            return Rows(np.ascontiguousarray(columns), _joined([*reals, nothing]))
+        return Rows(nothing, _joined([columns, *reals]))
+
+
+def _joined(blocks: list[np.ndarray]) -> Floats:
+    return np.ascontiguousarray(np.hstack(blocks), np.float64)

@@ -99,7 +99,7 @@ def cancel_pairs(terms: Indices) -> Indices:
     return terms
 
 
-def _expand(letters: Bits, factors: Sequence[QubitFactor]) -> tuple[Indices, Indices, Floats]:
+def _expand(letters: Bits, factors: Sequence[QubitFactor]) -> tuple[np.ndarray, np.ndarray, Floats]:
     """Return the terms of the strings, and for each term its string and factor."""
     spectra = [bloch_spectrum(factor) for factor in factors]
     num_terms = np.ones(len(letters))
@@ -121,7 +121,7 @@ def _expand(letters: Bits, factors: Sequence[QubitFactor]) -> tuple[Indices, Ind
         held = cube(len(factor.bits))[patterns]
         bits = -np.sort(np.where(held, -np.array(factor.bits, dtype=np.int32), 1), axis=1)
         columns.append(bits[:, : held.sum(axis=1).max()][option])
-    terms = np.hstack(columns)
+    terms: np.ndarray = np.hstack(columns)
     return (terms if have_disjoint_bits(factors) else cancel_pairs(terms)), strings, scales
 
 

@@ -6,7 +6,6 @@ Costs are rough nanoseconds for one value and gradient on one core. Only their r
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -48,7 +47,7 @@ class Plan(ABC):
     """One way to run a measurement. Its figures are high estimates, but exact once compiled."""
 
     name: ClassVar[str]
-    kernel: ClassVar[Callable[..., float]] = staticmethod(run_rows)
+    kernel: ClassVar[Any] = staticmethod(run_rows)
     members_in_lanes: ClassVar[bool] = False
     program: Program  # only a compiled plan has one
 

@@ -178,7 +178,8 @@ class Propagation:
     def _spread(self, codes: Indices, qubits: Sequence[int]) -> np.ndarray:
         """Move each qubit's two bits of ``codes`` to its place in a key."""
         wide = codes.astype(self._keys.dtype)
-        return sum((wide >> 2 * i & 3) << self._shifts[q] for i, q in enumerate(qubits))
+        parts = [(wide >> 2 * i & 3) << self._shifts[q] for i, q in enumerate(qubits)]
+        return sum(parts[1:], start=parts[0])
 
     def _enter(self, qubit: int) -> None:
         if qubit in self._shifts:

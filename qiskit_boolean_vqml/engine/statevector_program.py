@@ -49,7 +49,7 @@ class StatevectorProgram:
         """Return the registers of the real and imaginary parts, in Qiskit's order."""
         for qubit in qubits:
             self._prepare(qubit)
-        return (self._state + 2 * self._span(qubits)[:, None] + [0, 1]).ravel()
+        return np.add.outer(self._state + 2 * self._span(qubits), np.arange(2)).ravel()
 
     def measure(self, letters: Bits) -> tuple[Indices, Floats]:
         """Add the expectation value of each Pauli; return their registers and signs."""

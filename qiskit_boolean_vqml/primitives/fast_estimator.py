@@ -118,7 +118,8 @@ class _Item(NamedTuple):
 
 def _coerce(pubs: Sequence[EstimatorPubLike], precision: float) -> list[_Item]:
     """Gradient code sends thousands of pubs that differ only in values; Qiskit checks one."""
-    items, checked = [], {}
+    items: list[_Item] = []
+    checked: dict[object, EstimatorPub] = {}
     for pub in pubs:
         key: object = id(pub)
         if isinstance(pub, tuple) and len(pub) == 3 and isinstance(pub[2], np.ndarray | list):
