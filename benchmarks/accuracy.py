@@ -39,7 +39,7 @@ REGRESSION = {
     "poelwijk2019_blue": (ShuffleSplit(10, train_size=575, test_size=7617, random_state=0), 0.95),
 }
 LARGE_TABLE_ROWS = 3000
-VQC_STEPS, VQC_SECONDS, VQC_QUBITS = 100, 15, 12
+VQC_STEPS, VQC_SECONDS, VQC_QUBITS = 100, 25, 12
 
 Splits = list[tuple[np.ndarray, np.ndarray]]
 

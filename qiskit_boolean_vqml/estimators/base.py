@@ -187,9 +187,10 @@ class BooleanEstimator(BaseEstimator):
         self.history_, self.n_iter_ = fit.history, max(1, len(fit.history) - 1)
         self.validation_error_ = fit.validation_error
         self.n_features_in_ = encoder.n_features_in_
-        vars(self).pop("feature_names_in_", None)
         if hasattr(encoder, "feature_names_in_"):
             self.feature_names_in_ = encoder.feature_names_in_
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
 
     def _choices(self) -> tuple[str | QNN, str | None, str]:
         """Return the model, the embedding and the solver, with "auto" resolved."""

@@ -201,8 +201,9 @@ class Solver:
 
         def fit(model: QNN, problem: Problem, degree: int, l2: float) -> ConvexResult:
             bits, targets, weights, loss = problem
-            options = {"loss": loss, "l2": l2, "max_degree": degree, "sample_weight": weights}
-            return fit_convex(model, bits, targets, **options)
+            return fit_convex(
+                model, bits, targets, loss=loss, l2=l2, max_degree=degree, sample_weight=weights
+            )
 
         few_rows = len(self.problem.bits) < MIN_ROWS_TO_VALIDATE
         training, held_out = (self.problem,) * 2 if few_rows else self._split(self.problem)
@@ -246,4 +247,5 @@ def _affordable_degrees(qnn: QNN, num_rows: int) -> list[int]:
 
 
 def _targets(problem: Problem) -> Targets:
-    return as_targets(problem.targets, problem.loss, *problem.targets.shape, problem.weights)
+    bits, targets, weights, loss = problem
+    return as_targets(targets, loss, len(bits), targets.shape[1], weights)

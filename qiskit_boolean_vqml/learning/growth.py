@@ -28,6 +28,7 @@ _STEPS_WITHOUT_VALIDATION = 18
 _STEPS_PER_TASK = 2
 _PATIENCE = 4
 _RULES_BEFORE_GIVING_UP = 64
+_LARGE_RULES, _WORTH_A_LARGE_STEP = 300, 0.01
 _TOLERANCE = 0.04
 _MAX_PARITY_SCANS = 3
 
@@ -189,6 +190,10 @@ def _validate(
 def _has_finished(errors: list[float], size: float, problem: Problem) -> bool:
     num_rows, num_outputs = problem.targets.shape
     if size > min(MAX_RULES, max(num_rows, 200)) * num_outputs**0.5:
+        return True
+    # The last refinements of a large classifier's probabilities cost most and change few labels.
+    is_large = problem.loss != "squared_error" and size > _LARGE_RULES * num_outputs**0.5
+    if is_large and min(errors[:-2], default=math.inf) - min(errors[-2:]) < _WORTH_A_LARGE_STEP:
         return True
     # While the model is small, a plateau is cheap to cross and often hides an interaction.
     if len(errors) <= _PATIENCE or size < _RULES_BEFORE_GIVING_UP * num_outputs**0.5:

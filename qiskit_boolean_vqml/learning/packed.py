@@ -24,10 +24,11 @@ AND, AND_NOT, XOR = range(3)
 END = -1
 
 
-@intrinsic
-def popcount(_context: Any, word: Any) -> Any:
-    """Count the set bits of a word, inside a kernel."""
+def _popcount(_context: Any, word: Any) -> Any:
     return word(word), lambda _context, builder, _signature, words: builder.ctpop(words[0])
+
+
+popcount: Any = intrinsic(_popcount)  # the set bits of a word, inside a kernel
 
 
 def pack_columns(bits: Bits) -> Words:

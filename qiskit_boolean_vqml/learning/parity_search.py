@@ -67,8 +67,9 @@ def strong_terms(
     shortlist = _scan(sample[:-1], is_high, half, degree, max(count, _SHORTLIST))
     terms = {tuple(bit for bit in term if bit != END) for term in shortlist.tolist()}
     found = strongest(terms - {()} | {(bit,) for bit in range(num_bits)})
+    num_parents = min(8, 2 + 6 * budget // SCAN_BUDGET)
     for length in range(degree, max_degree):
-        parents = [term for term in found if len(term) == length][:8]
+        parents = [term for term in found if len(term) == length][:num_parents]
         children = {tuple(sorted({*term, bit})) for term in parents for bit in range(num_bits)}
         found = strongest(children | set(found))
     return found
