@@ -8,6 +8,7 @@ from scipy.linalg import hadamard
 
 from ..arrays import Floats
 
+_COMPILED_SIZE = 1 << 22  # smaller arrays are done long before numba has loaded
 _BLOCK_BITS = 16  # a block and its scratch copy stay in the second-level cache
 _RADIX_BITS = 3  # larger matrices cost more arithmetic than the passes they save
 _PANEL_BITS = 4  # more rows than this, a power of two apart, evict each other from the cache
@@ -30,6 +31,11 @@ def walsh_hadamard(values: ArrayLike, scale: float = 1.0) -> Floats:
         )
     num_bits = length.bit_length() - 1
     flat = source.reshape(-1)
+    if flat.size >= _COMPILED_SIZE and num_bits >= 3:
+        from .butterflies import transform_rows
+
+        flat = np.ascontiguousarray(flat, dtype=np.float64)
+        return transform_rows(flat, length, scale * _matrix(3)).reshape(source.shape)
     result = np.empty(flat.size)
     block = 1 << _BLOCK_BITS
     scratch = np.empty(min(block, flat.size))

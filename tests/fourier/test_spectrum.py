@@ -1,5 +1,7 @@
 import copy
 import pickle
+import subprocess
+import sys
 import tracemalloc
 from itertools import combinations
 
@@ -31,14 +33,39 @@ def test_transform_equals_the_hadamard_matrix(num_bits):
     np.testing.assert_allclose(walsh_hadamard(values), expected, atol=1e-11)
 
 
-@pytest.mark.parametrize("num_bits", [15, 16, 19, 21])
-def test_long_transforms_equal_the_definition(num_bits):
+@pytest.mark.parametrize(
+    ("num_rows", "num_bits"),
+    [
+        *[(2, 15), (2, 16), (3, 19), (1, 21)],
+        # From 2^22 entries, the compiled butterflies take over.
+        *[
+            (2**19 + 3, 3),
+            (2**18 + 1, 4),
+            (1025, 12),
+            (513, 13),
+            (33, 17),
+            (9, 19),
+            (3, 21),
+            (1, 23),
+        ],
+    ],
+)
+def test_long_transforms_equal_the_definition(num_rows, num_bits):
     rng = np.random.default_rng(num_bits)
-    values = rng.integers(-9, 9, (2, 2**num_bits), dtype=np.int8)
-    result = walsh_hadamard(values)
-    for entry in rng.integers(0, 2**num_bits, 4):
+    values = rng.integers(-9, 9, (num_rows, 2**num_bits), dtype=np.int8)
+    result = walsh_hadamard(values, 0.5)
+    for entry in rng.integers(0, 2**num_bits, 3):
         odd = np.bitwise_count(np.arange(2**num_bits) & entry) % 2
-        assert result[1, entry] == values[1] @ (1.0 - 2.0 * odd)
+        np.testing.assert_array_equal(result[:, entry], values @ (0.5 - odd))
+    assert np.array_equal(walsh_hadamard(result, 2 / 2**num_bits), values)
+
+
+def test_small_spectra_do_not_load_numba():
+    script = (
+        "import sys; from qiskit_boolean_vqml import FourierSpectrum;"
+        "FourierSpectrum.from_truth_table(range(1024)); assert 'numba' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_majority_has_its_textbook_spectrum():
