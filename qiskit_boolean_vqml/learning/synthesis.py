@@ -18,7 +18,10 @@ from ..networks.pauli_members import axis_length, pauli_weights, place_terms, te
 from .synthesis_dense import MAX_DENSE_QUBITS, diagonalised_members
 from .synthesis_fixed import synthesize_fixed
 
-_DENSE_MEMBER_QUBITS = 6  # by default, since a dense W costs about 4^qubits gates
+# Without max_qubits, circuits stay within reach of any statevector simulator.
+_SINGLE_QUBITS = 20
+_MEMBER_QUBITS = 12
+_DENSE_MEMBER_QUBITS = 6  # a dense W costs about 4^qubits gates
 
 
 def synthesize(
@@ -38,8 +41,9 @@ def synthesize(
     Args:
         spectrum: The function, or a list with one function for each output.
         embedding: ``"phase"`` or ``"qrac"``.
-        max_qubits: The most qubits in a circuit. The default is what the embedding of all the
-            bits takes, or the degree if that is more.
+        max_qubits: The most qubits in a circuit. By default one model has at most 20 and the
+            members of an ensemble 12, so that any simulator can run them, and neither is wider
+            than the embedding of all the bits. A larger degree raises these to the degree.
         form: ``"pauli"`` measures a Pauli for each term and has no two-qubit gate.
             ``"diagonal"`` applies a fixed W, as ``UnitaryGate``, and measures I/Z strings.
         observable: A fixed Hermitian observable D, or one for each output. The model is then
@@ -75,9 +79,13 @@ def synthesize(
         return synthesize_fixed(spectra, embedding, observable, max_qubits), np.empty(0)
 
     terms, coefficients = _pauli_coefficients(spectra, embedding)
-    width = max(-(-num_bits // capacity), degree) if max_qubits is None else int(max_qubits)
-    width = min(width, max(degree, MAX_PAULI_LETTERS // len(terms)))
-    shared_width, per_qubit = width, capacity
+    if max_qubits is None:
+        whole = -(-num_bits // capacity)
+        width = max(degree, min(whole, _SINGLE_QUBITS))
+        shared_width = max(degree, min(whole, _MEMBER_QUBITS))
+    else:
+        width = shared_width = min(int(max_qubits), max(degree, MAX_PAULI_LETTERS // len(terms)))
+    per_qubit = capacity
     if diagonal and capacity > 1:
         if degree > MAX_DENSE_QUBITS:
             per_qubit = 1  # each qubit is then read along one axis, and W needs no dense matrix

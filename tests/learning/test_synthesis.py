@@ -115,6 +115,29 @@ def test_few_terms_on_many_bits(embedding, form, max_qubits):
     np.testing.assert_allclose(qnn.forward(X, weights)[:, 0], f(X), atol=1e-9, rtol=0)
 
 
+@WAYS
+def test_by_default_few_terms_on_many_bits_run_on_a_statevector_simulator(embedding, form):
+    rng = np.random.default_rng(5)
+    f = FourierSpectrum(
+        200, {tuple(bits): rng.normal() for bits in rng.permutation(200)[:75].reshape(25, 3)}
+    )
+    qnn, weights = synthesize(f, embedding=embedding, form=form)
+    assert qnn.num_qubits <= 12 and len(qnn.members) <= 7
+    X = rng.integers(0, 2, (3, 200))
+    found = qnn.on(StatevectorEstimator()).forward(X, weights)
+    np.testing.assert_allclose(found[:, 0], f(X), atol=1e-9, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("num_bits", "max_qubits", "members", "qubits"),
+    [(20, None, 1, 20), (24, None, 2, 12), (80, 100, 1, 80), (80, 40, 2, 40)],
+)
+def test_one_model_is_used_up_to_the_width_allowed(num_bits, max_qubits, members, qubits):
+    f = FourierSpectrum(100, {(bit, bit + 1): 1.0 for bit in range(0, num_bits, 2)})
+    qnn, _ = synthesize(f, embedding="phase", max_qubits=max_qubits)
+    assert (len(qnn.members), qnn.num_qubits) == (members, qubits)
+
+
 @pytest.mark.parametrize("embedding", ["phase", "qrac"])
 def test_large_ensembles_have_few_kinds_and_few_spare_paulis(embedding):
     rng = np.random.default_rng(2)
