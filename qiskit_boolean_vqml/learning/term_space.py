@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from qiskit.circuit import Parameter, QuantumCircuit
-from scipy.linalg import eigh, svd
+from scipy.linalg import eigh, lapack, qr, solve_triangular, svd
 
 from ..arrays import Floats, Indices
 from ..engine.product import QubitFactor
@@ -20,6 +20,7 @@ MAX_ENTRIES = 1 << 25
 MAX_RANK = 4096
 MAX_BLOCK_BITS = 24
 _NEGLIGIBLE = 1e-10
+_QR_FROM = 128
 
 
 class Block(NamedTuple):
@@ -167,15 +168,40 @@ def _block_of_gram(bits: tuple[int, ...], gram: Floats) -> Block:
     spectra = walsh_hadamard(walsh_hadamard(gram, 1 / len(gram)).T, 1 / len(gram))
     rounding = 1e-14
     masks = np.flatnonzero(spectra.diagonal() > rounding)
-    squares, vectors = eigh(spectra[np.ix_(masks, masks)])
+    spectra = spectra[np.ix_(masks, masks)]
+    # A Cholesky factor, at a twentieth of the cost, exists if no eigenvalue is that small.
+    if not lapack.dpotrf(spectra.T - rounding * np.eye(len(masks)), overwrite_a=True)[1]:
+        return Block(bits, masks, None)
+    squares, vectors = eigh(spectra)
     basis = vectors[:, squares > rounding]
     return Block(bits, masks, None if basis.shape[1] == len(masks) else basis)
 
 
 def column_basis(matrix: Floats) -> Floats:
     """Return an orthonormal basis of columns that are of size about 1 or negligible."""
+    if min(matrix.shape) >= _QR_FROM:  # full rank is the usual case, and far cheaper to confirm
+        if matrix.shape[0] <= matrix.shape[1]:
+            if _is_regular(qr(matrix.T, mode="raw")[1]):
+                return np.eye(len(matrix))
+        else:
+            vectors, triangle = qr(matrix, mode="economic")
+            if _is_regular(triangle):
+                return vectors
     vectors, sizes, _ = svd(matrix, full_matrices=False)
     return vectors[:, sizes > _NEGLIGIBLE]
+
+
+def _is_regular(triangle: Floats) -> bool:
+    """Tell, by inverse iteration, whether no singular value is anywhere near negligible."""
+    if np.abs(triangle.diagonal()).min() <= _NEGLIGIBLE:
+        return False
+    vector = np.random.default_rng(0).normal(size=len(triangle))
+    for side in "NT" * 4:
+        unit = vector / np.linalg.norm(vector)
+        vector = solve_triangular(triangle, unit, trans=side, check_finite=False)
+        if not np.abs(vector).max() < 1 / _NEGLIGIBLE:
+            return False
+    return bool(2 * _NEGLIGIBLE * np.linalg.norm(vector) < 1)
 
 
 def _too_large(num_bits: int, num_qubits: int) -> str:

@@ -19,6 +19,7 @@ from qiskit_boolean_vqml import (
 )
 from qiskit_boolean_vqml.fourier.bits import cube
 from qiskit_boolean_vqml.learning.expressivity import _families
+from qiskit_boolean_vqml.learning.term_space import column_basis
 from qiskit_boolean_vqml.learning.term_union import count_union
 from qiskit_boolean_vqml.learning.unreachable import (
     UnreachableTermsWarning,
@@ -192,3 +193,14 @@ def test_noise_and_constants_name_nothing(num_rows):
     X = rng.integers(2, size=(num_rows, 15))
     for y in (rng.normal(size=num_rows), rng.integers(2, size=num_rows), np.full(num_rows, 0.1)):
         assert unreachable_terms(qnn, X, y) == {}
+
+
+@pytest.mark.parametrize("shape", [(150, 150), (130, 200), (200, 130)])
+@pytest.mark.parametrize("smallest", [1e-3, 1e-8, 1e-12, 0.0])
+def test_a_large_basis_drops_just_the_negligible_direction(shape, smallest):
+    rng, size = np.random.default_rng(0), min(shape)
+    left, right = (np.linalg.qr(rng.normal(size=(length, size)))[0] for length in shape)
+    basis = column_basis(left * np.append(np.ones(size - 1), smallest) @ right.T)
+    kept = left[:, : size - (smallest < 1e-10)]
+    assert basis.shape == kept.shape
+    np.testing.assert_allclose(basis @ basis.T, kept @ kept.T, atol=1e-6)
