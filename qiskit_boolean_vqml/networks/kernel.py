@@ -18,7 +18,8 @@ from ..checks import as_bits, as_weights, format_bytes
 from .base import QNN
 from .embedded import Embedded, as_qnn, embeddings_of
 from .kernel_circuits import InputPairs, add_state_fidelities, compute_uncompute
-from .kernel_tables import MAX_QUBIT_BITS, TableKernel
+from .kernel_products import ProductKernel
+from .kernel_tables import MAX_QUBIT_BITS
 from .linear import LinearQNN
 
 MAX_GRAM_BYTES = 32 << 30
@@ -178,8 +179,8 @@ class _Plan:
             return np.zeros(shape)
         if self._estimator is not None or self._precision:
             return self._measured(left, right)
-        tables, entangled = self._exact_routes
-        gram = np.zeros(shape) if tables is None else tables.gram(left, right)
+        products, entangled = self._exact_routes
+        gram = np.zeros(shape) if products is None else products.gram(left, right)
         for embedded in entangled:
             add_state_fidelities(gram, embedded, left, right)
         return gram
@@ -193,7 +194,7 @@ class _Plan:
         return gram
 
     @cached_property
-    def _exact_routes(self) -> tuple[TableKernel | None, list[Embedded]]:
+    def _exact_routes(self) -> tuple[ProductKernel | None, list[Embedded]]:
         products, entangled = [], []
         for embedded in self.embeddings:
             factors = embedded.factors()
@@ -201,4 +202,4 @@ class _Plan:
                 entangled.append(embedded)
             else:
                 products.append((factors, embedded.bits))
-        return TableKernel(products) if products else None, entangled
+        return ProductKernel(products) if products else None, entangled

@@ -7,7 +7,7 @@ added, into as few cache-sized tables as possible; up to 16 columns need one loo
 
 from collections.abc import Iterable, Sequence
 from string import ascii_lowercase
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,13 @@ from numpy.typing import NDArray
 from ..arrays import Bits, Floats, Indices
 from ..engine.jit import kernel
 from ..engine.product import QubitFactor
-from ..engine.threads import map_tasks
 from ..fourier.bits import distinct_rows
+from .kernel_counts import BAND, BLOCK
+
+Codes: TypeAlias = NDArray[np.uint32]
 
 MAX_QUBIT_BITS = 8
-_SINGLE_TABLE_BITS = 16
-_TABLE_BITS = 12  # 32 KiB, so that it stays in the first-level cache
 _OPEN_TABLES = 48
-_BAND, _BLOCK = 64, 512
 _ROUNDING = 1e-14
 
 # Variable 3c + side of a table is column c of: the XOR of both rows, the left one, the right one.
@@ -30,36 +29,30 @@ _BOTH, _LEFT, _RIGHT = range(3)
 _EQUALITY = np.array([1.0, 0.0])
 
 
-class _Table(NamedTuple):
+class Table(NamedTuple):
     """A function of variables, in truth-table order; `_EQUALITY` tests them all for zero."""
 
     variables: tuple[int, ...]
     values: Floats
 
+    @property
+    def is_equality(self) -> bool:
+        """Whether it is a test for equal columns, with no table behind it."""
+        return self.values is _EQUALITY
 
-class TableKernel:
-    """The sum of the fidelities of members that prepare product states.
+    @property
+    def columns(self) -> list[int] | None:
+        """Its columns, if it depends only on the XOR of the two rows."""
+        is_xor = all(variable % 3 == _BOTH for variable in self.variables)
+        return [variable // 3 for variable in self.variables] if is_xor else None
 
-    Args:
-        kinds: For each kind of member, its qubits and its (members, inputs) columns.
-    """
 
-    def __init__(self, kinds: Sequence[tuple[Sequence[QubitFactor], Indices]]) -> None:
-        num_columns = len(np.unique(np.concatenate([bits.ravel() for _, bits in kinds])))
-        most = _SINGLE_TABLE_BITS if num_columns <= _SINGLE_TABLE_BITS else _TABLE_BITS
-        products = []
-        for factors, bits in kinds:
-            tables = _multiplied([_qubit_table(factor) for factor in factors], most)
-            for variables in (3 * bits[:, :, None] + np.arange(3)).reshape(len(bits), -1).tolist():
-                products.append(
-                    [_Table(tuple(variables[one] for one in own), values) for own, values in tables]
-                )
-        is_small = [len(one) == 1 and one[0].values is not _EQUALITY for one in products]
-        small = [one[0] for one, flag in zip(products, is_small, strict=True) if flag]
-        products = [one for one, flag in zip(products, is_small, strict=True) if not flag]
-        products += [[table] for table in _added(small, most)]
+class LookUps:
+    """A sum of products of tables."""
 
+    def __init__(self, products: Sequence[Sequence[Table]]) -> None:
         tables = [table for product in products for table in product]
+        self.cost = float(len(tables))
         self._ends = np.cumsum([len(product) for product in products])
         distinct = {table.values.tobytes(): table.values for table in tables}
         starts = dict(zip(distinct, np.cumsum([0, *map(len, distinct.values())]), strict=False))
@@ -69,65 +62,65 @@ class TableKernel:
         self._equalities = {
             index: [variable // 3 for variable in table.variables]
             for index, table in enumerate(tables)
-            if table.values is _EQUALITY
+            if table.is_equality
         }
         self._variables = np.full((len(tables), 2 * MAX_QUBIT_BITS), -1)
         for index, table in enumerate(tables):
             if index not in self._equalities:
                 self._variables[index, : len(table.variables)] = table.variables
 
-    def gram(self, left: Bits, right: Bits) -> Floats:
-        """Return the (left rows, right rows) matrix."""
+    def codes(self, left: Bits, right: Bits) -> tuple[Codes, Codes]:
+        """Return each side's (tables, rows) share of the indices."""
         codes = _codes(left, self._variables, _RIGHT), _codes(right, self._variables, _LEFT)
         for index, columns in self._equalities.items():
             labels = distinct_rows(np.vstack([left[:, columns], right[:, columns]]))[1]
             codes[0][index], codes[1][index] = labels[: len(left)], labels[len(left) :]
-        gram = np.empty((len(left), len(right)))
-        # Copying an entry across the diagonal costs about as much as two look-ups.
-        mirror = left is right and len(self._starts) > 2
-        arguments = mirror, codes[0], codes[1], self._values, self._starts, self._last, self._ends
-        map_tasks(
-            lambda band: _fill_band(gram, band * _BAND, *arguments),
-            -(-len(left) // _BAND),
-        )
-        return gram
+        return codes
+
+    def fill(
+        self, gram: Floats, top: int, start: int, add: bool, left: Codes, right: Codes
+    ) -> None:
+        """Write or add ``BAND`` rows from ``top``, in the columns from ``start``."""
+        tables = self._values, self._starts, self._last, self._ends
+        _fill_band(gram, top, start, add, left, right, *tables)
 
 
-def _qubit_table(factor: QubitFactor) -> _Table:
+def qubit_table(factor: QubitFactor) -> Table:
+    """Return the fidelity of one qubit."""
     fidelities = factor.bloch @ factor.bloch.T / 2
     fidelities[np.abs(fidelities) < _ROUNDING] = 0.0
     np.fill_diagonal(fidelities, 1.0)
     patterns = np.arange(len(fidelities))
     if np.abs(fidelities - fidelities[0, patterns[:, None] ^ patterns]).max() < _ROUNDING:
-        return _Table(tuple(3 * bit + _BOTH for bit in factor.bits), fidelities[0])
+        return Table(tuple(3 * bit + _BOTH for bit in factor.bits), fidelities[0])
     variables = tuple(3 * bit + side for side in (_RIGHT, _LEFT) for bit in factor.bits)
-    return _Table(variables, fidelities.ravel())
+    return Table(variables, fidelities.ravel())
 
 
-def _multiplied(tables: list[_Table], most: int) -> list[_Table]:
+def multiplied(tables: list[Table], most: int) -> list[Table]:
     """Write a product of tables with fewer of them."""
     is_test = [not table.values[1:].any() for table in tables]
     tested = [one for table, flag in zip(tables, is_test, strict=True) if flag for one in table[0]]
     merged = []
     if len(tested) > most:
-        merged = [_Table(tuple(tested), _EQUALITY)]
+        merged = [Table(tuple(tested), _EQUALITY)]
         tables = [table for table, flag in zip(tables, is_test, strict=True) if not flag]
     for variables, group in _packed(tables, most):
-        merged.append(_Table(variables, np.prod(list(_spread(group, variables)), axis=0)))
+        merged.append(Table(variables, np.prod(list(_spread(group, variables)), axis=0)))
     return merged
 
 
-def _added(tables: list[_Table], most: int) -> list[_Table]:
+def added(tables: list[Table], most: int) -> list[Table]:
     """Write a sum of tables with fewer of them."""
     return [
-        _Table(variables, sum(_spread(group, variables), np.zeros(1 << len(variables))))
+        Table(variables, sum(_spread(group, variables), np.zeros(1 << len(variables))))
         for variables, group in _packed(tables, most)
     ]
 
 
-def _packed(tables: list[_Table], most: int) -> list[tuple[tuple[int, ...], list[_Table]]]:
+def _packed(tables: list[Table], most: int) -> list[tuple[tuple[int, ...], list[Table]]]:
     """Put each table in the recent group that it widens least, keeping to ``most`` variables."""
-    groups: list[tuple[set[int], list[_Table]]] = []
+    groups: list[tuple[set[int], list[Table]]] = []
     for table in tables:
         own, best, fewest = set(table.variables), None, most + 1
         for group in groups[-_OPEN_TABLES:]:
@@ -141,7 +134,7 @@ def _packed(tables: list[_Table], most: int) -> list[tuple[tuple[int, ...], list
     return [(tuple(sorted(variables)), members) for variables, members in groups]
 
 
-def _spread(tables: list[_Table], variables: tuple[int, ...]) -> Iterable[Floats]:
+def _spread(tables: list[Table], variables: tuple[int, ...]) -> Iterable[Floats]:
     """Yield each table as a function of all the ``variables``."""
     shape = (2,) * len(variables)
     for own, values in tables:
@@ -156,7 +149,7 @@ def _spread(tables: list[_Table], variables: tuple[int, ...]) -> Iterable[Floats
 
 
 @kernel
-def _codes(rows: Bits, variables: Indices, other_side: int) -> NDArray[np.uint32]:
+def _codes(rows: Bits, variables: Indices, other_side: int) -> Codes:
     """Pack each row's share of each table's index."""
     codes = np.zeros((len(variables), len(rows)), dtype=np.uint32)
     for row in range(len(rows)):
@@ -174,24 +167,25 @@ def _codes(rows: Bits, variables: Indices, other_side: int) -> NDArray[np.uint32
 def _fill_band(
     gram: Floats,
     top: int,
-    mirror: bool,
-    left: NDArray[np.uint32],
-    right: NDArray[np.uint32],
+    start: int,
+    add: bool,
+    left: Codes,
+    right: Codes,
     values: Floats,
     starts: Indices,
-    last: NDArray[np.uint32],
+    last: Codes,
     ends: Indices,
 ) -> None:
-    """Fill ``_BAND`` rows with the sum over products, whose tables stop at ``ends``."""
-    bottom = min(top + _BAND, len(gram))
-    product = np.empty(_BLOCK)
-    for begin in range(top if mirror else 0, gram.shape[1], _BLOCK):
-        end = min(begin + _BLOCK, gram.shape[1])
+    """Fill ``BAND`` rows with the sum over products, whose tables stop at ``ends``."""
+    bottom = min(top + BAND, len(gram))
+    product = np.empty(BLOCK)
+    for begin in range(start, gram.shape[1], BLOCK):
+        end = min(begin + BLOCK, gram.shape[1])
         first = 0
         for stop in ends:
             for row in range(top, bottom):
                 target = gram[row, begin:end]
-                if first == 0:
+                if first == 0 and not add:
                     for column in range(len(target)):
                         target[column] = 0.0
                 for index in range(first, stop):
@@ -210,7 +204,3 @@ def _fill_band(
                     for column in range(len(target)):
                         target[column] += product[column]
             first = stop
-        if mirror:
-            for column in range(max(begin, bottom), end):
-                for row in range(top, bottom):
-                    gram[column, row] = gram[row, column]

@@ -27,6 +27,7 @@ from qiskit_boolean_vqml import (
 )
 from qiskit_boolean_vqml.fourier.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
+from qiskit_boolean_vqml.networks import kernel_counts, kernel_products
 
 
 def by_statevector(circuit, X, Y):
@@ -70,6 +71,41 @@ def test_gram_matrices_equal_statevector_overlaps(circuit):
     np.testing.assert_allclose(kernel(X, Y), by_statevector(circuit, X, Y), atol=1e-12)
     np.testing.assert_allclose(kernel(X), by_statevector(circuit, X, X), atol=1e-12)
     assert kernel(X[:0], Y).shape == (0, 5)
+
+
+@pytest.mark.parametrize("num_bits", [25, 193, 400])
+def test_wide_qrac_members_with_padding_and_repeated_columns(num_bits):
+    columns = np.random.default_rng(0).integers(num_bits, size=(2, num_bits))
+    member = LinearQNN(QRACEmbedding(num_bits))
+    qnn = EnsembleQNN(member.with_bits(bits, num_bits) for bits in columns)
+    X = near_rows(70, num_bits, 1).astype(np.int8)
+    X[1], X[2] = 1 - X[0], X[0] ^ np.isin(np.arange(num_bits), columns[0, :3])
+    starts = np.arange(0, num_bits, 3)
+    expected = sum(
+        (1 - np.add.reduceat((X[:, None] ^ X)[:, :, bits], starts, axis=2) / 3).prod(axis=2)
+        for bits in columns
+    )
+    np.testing.assert_allclose(FidelityKernel(qnn)(X), expected, atol=0, rtol=1e-12)
+    np.testing.assert_allclose(FidelityKernel(qnn)(X[:3], X), expected[:3], atol=0, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "circuit", [PhaseEmbedding(2), QRACEmbedding(8), QRACEmbedding(6, alpha1=0.3, alpha2=2.0)]
+)
+def test_many_small_members_on_many_rows_are_counted_by_their_parities(circuit, monkeypatch):
+    monkeypatch.setattr(kernel_products, "_LISTING_COST", 0)
+    monkeypatch.setattr(kernel_counts, "_WORDS_PER_LOOK_UP", 1000)
+    rng, width = np.random.default_rng(0), circuit.num_parameters
+    columns, X = rng.integers(30, size=(40, width)), rng.integers(2, size=(530, 30))
+    table = by_statevector(circuit, cube(width), cube(width))
+    patterns = X[:, columns] @ 2 ** np.arange(width)
+    expected = sum(table[np.ix_(own, own)] for own in patterns.T)
+    expected += (X[:, None] == X).all(axis=2)
+    member = LinearQNN(circuit)
+    members = [LinearQNN(PhaseEmbedding(30)), *(member.with_bits(bits) for bits in columns)]
+    kernel = FidelityKernel(EnsembleQNN(members))
+    np.testing.assert_allclose(kernel(X), expected, atol=1e-12)
+    np.testing.assert_allclose(kernel(X[:5], X), expected[:5], atol=1e-12)
 
 
 def test_wide_closed_forms_across_bands_and_blocks():
