@@ -76,7 +76,7 @@ def _success_table(cases: list[tuple], screening: bool) -> str:
                     X, y, k, embedding=embedding, screening=screening, seed=seed, progress=False
                 )
             found += result.bits == bits
-            misled += result.bits != bits and result.confidence > 0.95
+            misled += result.bits != bits and result.confidence_score > 0.95
             runs += result.network_runs
         each = duration((time.perf_counter() - start) / trials)
         case = [f"{function} of {k}", f"{num_bits:,}", f"{rows:,}", f"{flips:.0%}", embedding]
@@ -108,8 +108,8 @@ def run() -> str:
     return "\n\n".join(
         [
             "`learn_junta` with k given, on uniform random rows. A trial succeeds if it returns "
-            'exactly the planted bits. "Sure but wrong" counts failures with a confidence above '
-            "0.95. The target for the first row is 19 of 20. With screening, the default:",
+            'exactly the planted bits. "Sure but wrong" counts failures with a confidence score '
+            "above 0.95. The target for the first row is 19 of 20. With screening, the default:",
             _success_table(SCREENED, screening=True),
             "With `screening=False`, where up to 20 networks search all the bits alone:",
             _success_table(UNSCREENED, screening=False),

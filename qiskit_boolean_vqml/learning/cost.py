@@ -62,7 +62,7 @@ class Cost:
     ) -> None:
         self._qnn, self._data, self._loss, self._l2, self._rng = qnn, data, loss, l2, rng
         self.num_batches = 1 if batch_size is None else -(-len(data.rows) // batch_size)
-        self._factor = 1.0
+        self.is_noisy, self._factor = qnn.is_noisy, 1.0
         if self.num_batches == 1:
             self._objective = self._all_rows
             return

@@ -40,13 +40,17 @@ class JuntaResult:
         bits: The k selected columns, in increasing order.
         qnn: A k-qubit model with no SWAP network, which takes the original rows.
         weights: Its weights: the Fourier coefficients on ``bits``, output by output.
-        confidence: From 0 to 1: how sure it is that each of ``bits`` matters, and that no other
-            bit could stand in for it.
-        is_junta: Whether ``bits`` explain ``y`` and leave no sign of a dependence on other bits.
+        confidence_score: From 0 to 1: the strength of the evidence that each of ``bits`` matters,
+            and that no other bit could stand in for it. It is not a calibrated probability.
+        is_junta: False if a test shows that ``y`` is not a function of ``bits`` plus noise. True
+            means that none did, which is no proof.
         reason: Why, in words.
         explained: The share of the variance of ``y`` that the model explains on these rows.
-        screening: Whether classical Fourier screening gave the start.
-        network_runs: How many SWAP networks were trained.
+        screening: Whether classical Fourier screening was used.
+        selected_by: ``"screening"`` if ``bits`` are the ones that it proposed, ``"network"`` if a
+            SWAP network found them, or ``"nothing"`` if they are all the columns.
+        network_runs: How many SWAP networks were trained. With screening it is one, or none for
+            k above 8.
         validation_errors: If k was picked, each k's mean squared error on held-out rows.
         seed: Passing this seed repeats the search.
     """
@@ -54,11 +58,12 @@ class JuntaResult:
     bits: tuple[int, ...]
     qnn: LinearQNN
     weights: Floats = field(repr=False)
-    confidence: float
+    confidence_score: float
     is_junta: bool
     reason: str
     explained: float
     screening: bool
+    selected_by: str
     network_runs: int
     validation_errors: dict[int, float] = field(repr=False)
     seed: int
@@ -69,13 +74,18 @@ class JuntaResult:
         return len(self.bits)
 
     def __str__(self) -> str:
+        origin = {
+            "screening": "Classical screening selected them",
+            "network": "A SWAP network selected them, "
+            + ("improving on classical screening" if self.screening else "with no screening"),
+            "nothing": "They are all the columns",
+        }[self.selected_by]
         return (
-            f"Bits {self.bits} explain {self.explained:.1%} of the variance, selected with "
-            f"confidence {self.confidence:.3f}.\n"
+            f"Bits {self.bits} explain {self.explained:.1%} of the variance, with a confidence "
+            f"score of {self.confidence_score:.2f} out of 1.\n"
             f"The data is {'consistent with' if self.is_junta else 'not'} a {self.k}-junta on "
             f"them: {self.reason}.\n"
-            f"Classical screening was {'used' if self.screening else 'not used'}; "
-            f"SWAP networks trained: {self.network_runs}."
+            f"{origin}; SWAP networks trained: {self.network_runs}."
         )
 
 
@@ -104,6 +114,7 @@ def learn_junta(
         embedding: ``"phase"`` or ``"qrac"``.
         screening: Whether to start from bits proposed by classical Fourier screening. Without
             it the network searches all columns alone, which is slower and needs more rows.
+            For k above 8 the screened bits stand, and no network is trained.
         seed: Fixes the result.
         sample_weight: The weight of each row.
         max_k: The largest k to try if none is given; by default 8, or 4 without screening.
@@ -135,9 +146,11 @@ def learn_junta(
     if screening:
         if k is None:
             k, errors = _pick_k(data, lambda part: screen(part, largest, seed)[1:], _FOLDS, seed)
-        bits, runs = screen(tables, k, seed)[k], 0
+        bits = screened = screen(tables, k, seed)[k]
+        runs = 0
         if k <= _MAX_REFINED_K and k < tables.num_bits:
             bits, runs = refine(tables, bits, embedding, seed), 1
+        selected_by = "screening" if bits == screened else "network"
     else:
         with closing(Progress(progress, None, "network")) as bar:
             search = NetworkSearch(embedding, seed, restarts, n_jobs, bar)
@@ -145,7 +158,7 @@ def learn_junta(
                 k, errors = _pick_k(data, lambda part: search.each_size(part, largest), 1, seed)
             else:
                 search.one_size(tables, k)
-        bits, runs = search.best[k], search.runs
+        bits, runs, selected_by = search.best[k], search.runs, "network"
 
     verdict = junta_evidence.verdict(tables, bits, seed)
     if not verdict.is_junta:
@@ -159,11 +172,12 @@ def learn_junta(
         bits=bits,
         qnn=_frozen_model(bits, tables.num_bits, outputs, embedding),
         weights=walsh_hadamard(tables.table(bits).T, 0.5**k).ravel(),
-        confidence=junta_evidence.confidence(tables, bits),
+        confidence_score=junta_evidence.confidence_score(tables, bits),
         is_junta=verdict.is_junta,
         reason=verdict.reason,
         explained=1 - tables.mean_square(tables.residuals(bits)),
         screening=screening,
+        selected_by=selected_by if k < tables.num_bits else "nothing",
         network_runs=runs,
         validation_errors=errors,
         seed=seed,

@@ -14,7 +14,7 @@ from ..fourier.bits import distinct_rows
 from .junta_screening import residual_terms, without_each
 from .junta_tables import Subset, Tables, cells_of, ratio_or_zero, sums_by_bit
 
-_FALSE_ALARM_RATE = 0.001  # for each of the three tests of the residuals
+_FALSE_ALARM_RATE = 0.001  # for each of the four tests of the residuals
 _CHANCE_FIT_RATE = 0.01
 _MAX_DEGREE = 8
 _RIVALS = 8
@@ -27,10 +27,8 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def confidence(tables: Tables, bits: Subset) -> float:
-    """Return the chance that every bit matters, times the chance that no other would do."""
-    if len(bits) == tables.num_bits:
-        return 1.0
+def confidence_score(tables: Tables, bits: Subset) -> float:
+    """Return rough chances that every bit matters and that no other would do, multiplied."""
     kept = without_each(bits)
     errors = np.array([tables.errors_with_one_more(others) for others in kept])
     errors[range(len(bits)), bits] = np.inf
@@ -73,8 +71,9 @@ def verdict(tables: Tables, bits: Subset, seed: int) -> Verdict:
     residuals = tables.residuals(bits)
     if residuals.any():
         weighted = tables.shares[:, None] * tables.main_directions(residuals)
-        if (bit := _further_bit(tables, bits, weighted)) is not None:
-            return Verdict(False, f"y also depends on bit {bit}")
+        for test in (_further_bit, _bit_of_exceptions):
+            if (bit := test(tables, bits, weighted)) is not None:
+                return Verdict(False, f"y also depends on bit {bit}")
         if (term := _further_term(tables, bits, weighted, seed)) is not None:
             name = f"the parity of bits {term}" if len(term) > 1 else f"bit {term[0]}"
             return Verdict(False, f"y also depends on {name}")
@@ -83,7 +82,7 @@ def verdict(tables: Tables, bits: Subset, seed: int) -> Verdict:
     if _chance_of_fit(tables, bits) > _CHANCE_FIT_RATE:
         return Verdict(False, "these bits explain no more of y than the best bits would by chance")
     if residuals.any():
-        return Verdict(True, "what these bits leave of y shows no dependence on the others")
+        return Verdict(True, "they do not determine y, but no test tells the rest from noise")
     return Verdict(True, "these bits determine y on every row")
 
 
@@ -114,6 +113,36 @@ def _further_bit(tables: Tables, bits: Subset, weighted: Floats) -> int | None:
         p_values.append(special.chdtrc(np.maximum(1, (variance > 0).sum(axis=0)), statistic))
     lowest = np.min(p_values, axis=0)
     return int(lowest.argmin()) if lowest.min() * np.size(p_values) < _FALSE_ALARM_RATE else None
+
+
+def _bit_of_exceptions(tables: Tables, bits: Subset, weighted: Floats) -> int | None:
+    """Look for a bit that marks the rows above their cell's mean, by Fisher's exact test.
+
+    This sees a handful of exceptions to a rule, which a sum over all the cells would drown.
+    """
+    cells = tables.cells(bits)
+    values = np.column_stack([np.ones(len(cells)), weighted > 0])
+    sums = sums_by_bit(tables.rows, cells, 2 ** len(bits), values)
+    sums = sums[((sums[:, 1:, -1] > 0) & (sums[:, 1:, -1] < sums[:, :1, -1])).any(axis=1)]
+    count, ones, above, both = (
+        sums[:, :1, -1:],
+        sums[:, :1, :-1],
+        sums[:, 1:, -1:],
+        sums[:, 1:, :-1],
+    )
+    log_chance = (
+        _log_choose(ones, both)
+        + _log_choose(count - ones, above - both)
+        - _log_choose(count, above)
+    )
+    # The p-value adds up the outcomes that are no likelier than this one, so this bounds it.
+    outcomes = 1 + np.minimum(np.minimum(above, count - above), np.minimum(ones, count - ones))
+    lowest = (outcomes * np.exp(log_chance)).min(axis=(0, 1), initial=1.0)
+    return int(lowest.argmin()) if lowest.min() * max(1, both.size) < _FALSE_ALARM_RATE else None
+
+
+def _log_choose(total: Floats, chosen: Floats) -> Floats:
+    return -np.log1p(total) - special.betaln(total - chosen + 1, chosen + 1)
 
 
 def _further_term(tables: Tables, bits: Subset, weighted: Floats, seed: int) -> Subset | None:

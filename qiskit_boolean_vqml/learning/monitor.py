@@ -10,6 +10,8 @@ from ..arrays import Floats
 Callback: TypeAlias = Callable[[Floats, float], object]
 
 _QUIET_SECONDS = 2.0
+_MAX_AVERAGED_BATCHES = 32
+_DIVERGED = 1e3  # times the first loss
 
 
 class StopTraining(Exception):
@@ -85,8 +87,11 @@ class Monitor:
         is_last = is_last or steps >= self._max_iter
         if self._validate is None:
             # One batch's loss says more about the batch than about the weights.
-            if loss <= self.best[1] or self._epoch > 1:
-                self.best = weights, loss
+            window = min(self._epoch, _MAX_AVERAGED_BATCHES)
+            recent = self.history[-window:]
+            mean = sum(recent) / len(recent)
+            if mean <= self.best[1] or (steps < window and loss <= _DIVERGED * self.history[0]):
+                self.best = weights, mean
         elif steps % self._epoch == 0 or is_last:
             if not steps:
                 self.best = weights, loss

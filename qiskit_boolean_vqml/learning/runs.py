@@ -3,6 +3,8 @@
 import copy
 import dataclasses
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +14,7 @@ import numpy as np
 from ..arrays import Floats
 from ..networks.base import QNN
 from .cost import Cost, Data
-from .external_optimizers import minimize_with
+from .external_optimizers import is_a, minimize_with
 from .monitor import Callback, Monitor, Progress, StopTraining
 from .optimizers import adam, lbfgs
 
@@ -84,13 +86,22 @@ class Job:
         try:
             reason = self._optimize(cost, start, units, monitor, rng)
             if cost.num_batches > 1 or qnn.is_noisy:
-                # The lowest of many noisy losses is a lucky one, so it picks and reports nothing.
-                weights = monitor.best[0] if self.held_out else monitor.latest
-                monitor.best = weights, cost.value_on_all_rows(weights)
+                monitor.best = self._measured_best(cost, start, monitor)
         except BaseException as error:
             vars(error)["result"] = self._result(monitor, "interrupted")
             raise
         return self._result(monitor, reason)
+
+    def _measured_best(self, cost: Cost, start: Floats, monitor: Monitor) -> tuple[Floats, float]:
+        """Choose by fresh values on all rows, as the lowest of many noisy losses is a lucky one."""
+        last = monitor.best[0] if self.held_out else monitor.latest
+        measured = [(last, cost.value_on_all_rows(last))]
+        if not self.held_out:
+            for weights, seen in ((start, monitor.history[0]), monitor.best):
+                is_new = all(weights is not other for other, _ in measured)
+                if is_new and seen < measured[0][1]:
+                    measured.append((weights, cost.value_on_all_rows(weights)))
+        return min(measured, key=lambda pair: pair[1])
 
     def _optimize(
         self, cost: Cost, start: Floats, units: Floats, monitor: Monitor, rng: np.random.Generator
@@ -107,7 +118,8 @@ class Job:
             else:
                 # Some optimizers keep what they calibrated, which must not reach the next restart.
                 optimizer = copy.copy(self.optimizer) if self.restarts > 1 else self.optimizer
-                last, reason = minimize_with(optimizer, cost, start, monitor, rng), "optimizer"
+                last = minimize_with(optimizer, cost, start, units, monitor, rng)
+                reason = "optimizer"
             if not monitor.history or not np.array_equal(last, monitor.latest):
                 monitor.step(last, cost.value(last), is_last=True)
         except StopTraining as stop:
@@ -120,8 +132,9 @@ class Job:
             return 1.0
         targets = self.data.targets
         size, spread = np.abs(targets).mean(), np.abs(targets - targets.mean(axis=0)).mean()
-        # L-BFGS finds an offset in one line search, but ADAM has to walk there.
-        return float(spread if self.optimizer != "adam" and spread > 1e-9 * size else size or 1.0)
+        # L-BFGS finds an offset in one line search, but ADAM and SPSA have to walk there.
+        walks = self.optimizer == "adam" or is_a(self.optimizer, "SPSA")
+        return float(spread if not walks and spread > 1e-9 * size else size or 1.0)
 
     def _result(self, monitor: Monitor, reason: str) -> TrainingResult:
         weights, loss = monitor.best
@@ -144,27 +157,58 @@ def run_restarts(job: Job, show: bool | None, n_jobs: int | None) -> TrainingRes
         progress = Progress(show, job.restarts, "restart")
     else:
         progress = Progress(show, job.max_iter and job.max_iter * job.restarts, "step")
-    results = []
+    results: dict[int, TrainingResult] = {}
     try:
         if in_parallel:
-            tasks = (joblib.delayed(job.run)(restart) for restart in range(job.restarts))
-            for result in joblib.Parallel(n_jobs, return_as="generator")(tasks):
-                results.append(result)
-                progress.advance(result.loss)
+            _run_in_parallel(job, n_jobs, progress, results)
         else:
             for restart in range(job.restarts):
-                results.append(job.run(restart, progress))
-                if results[-1].stop_reason == "callback":
+                results[restart] = job.run(restart, progress)
+                if results[restart].stop_reason == "callback":
                     break
     except BaseException as error:
         if isinstance(vars(error).get("result"), TrainingResult):
-            results.append(vars(error)["result"])
+            results[job.restarts] = vars(error)["result"]
         if results:
             attach_result(error, dataclasses.replace(_best(results), stop_reason="interrupted"))
         raise
     finally:
         progress.close()
     return _best(results)
+
+
+def _run_in_parallel(
+    job: Job, n_jobs: int | None, progress: Progress, results: dict[int, TrainingResult]
+) -> None:
+    """Fill ``results`` as restarts finish.
+
+    An interruption kills the workers and their weights with them. So the first restart, which
+    carries on from the user's own weights, runs in this process, where it can be stopped gently.
+    """
+    must_stop = threading.Event()
+
+    def stop_if_told(_weights: Floats, _loss: float) -> None:
+        if must_stop.is_set():
+            raise StopIteration
+
+    # A model fills its caches as it runs, which must not happen while joblib pickles it.
+    local = dataclasses.replace(job, qnn=copy.deepcopy(job.qnn), callback=stop_if_told)
+    tasks = (joblib.delayed(_numbered_run)(job, restart) for restart in range(1, job.restarts))
+    with ThreadPoolExecutor(1) as thread:
+        first = thread.submit(local.run, 0)
+        try:
+            for restart, result in joblib.Parallel(n_jobs, return_as="generator_unordered")(tasks):
+                results[restart] = result
+                progress.advance(result.loss)
+            progress.advance(first.result().loss)
+        finally:
+            must_stop.set()
+            if first.exception() is None:
+                results[0] = first.result()
+
+
+def _numbered_run(job: Job, restart: int) -> tuple[int, TrainingResult]:
+    return restart, job.run(restart)
 
 
 def attach_result(error: BaseException, result: TrainingResult) -> None:
@@ -176,7 +220,8 @@ def attach_result(error: BaseException, result: TrainingResult) -> None:
     )
 
 
-def _best(results: list[TrainingResult]) -> TrainingResult:
+def _best(numbered: dict[int, TrainingResult]) -> TrainingResult:
+    results = [numbered[restart] for restart in sorted(numbered)]
     if len(results) == 1:
         return results[0]
     ranks = tuple(result.restart_losses[0] for result in results)

@@ -56,7 +56,8 @@ def train(
         y: The targets, as for ``qnn.objective``.
         optimizer: ``"lbfgs"``, ``"adam"``, an object with ``minimize(fun, x0, jac)`` such as those
             of qiskit-algorithms, or a callable of that form. The default is L-BFGS, or ADAM if
-            there are shots or minibatches.
+            there are shots or minibatches. A first-order SPSA with no learning rate is given
+            steps that suit the weights, as its own calibration makes observables diverge.
         seed: Fixes the starts, the split, the batches, the optimizer and local shot noise.
         callback: Called as ``callback(weights, loss)`` for each entry of the history. Raising
             ``StopIteration`` ends the run.
@@ -76,8 +77,9 @@ def train(
         diagnose: Whether to warn when a fit is poor because terms are out of the model's reach.
             A run cut short by your ``max_iter`` or callback is not judged.
         progress: Whether to show a bar; by default after two seconds, in a terminal.
-        n_jobs: The number of joblib workers for restarts. With a callback or an estimator,
-            which other processes cannot share, restarts take turns in this process.
+        n_jobs: The number of joblib workers for the restarts after the first, which runs in this
+            process. With a callback or an estimator, which other processes cannot share, all
+            restarts take turns here.
 
     Raises:
         FloatingPointError: If the loss or its gradient is not finite.

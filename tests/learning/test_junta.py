@@ -9,7 +9,6 @@ from qiskit_boolean_vqml.fourier.bits import cube
 from qiskit_boolean_vqml.learning import junta
 from qiskit_boolean_vqml.learning.cost import Data
 from qiskit_boolean_vqml.learning.junta import NotAJuntaWarning
-from qiskit_boolean_vqml.learning.junta_search import refine
 from qiskit_boolean_vqml.learning.junta_tables import Tables
 
 pytestmark = pytest.mark.filterwarnings(
@@ -39,7 +38,7 @@ def test_random_functions_of_3_of_32_bits_with_flipped_labels(embedding):
         X, y, bits = planted(seed, 32, flips=0.05)
         result = learn_junta(X, y, 3, embedding=embedding, seed=seed)
         assert (result.bits, result.is_junta, result.screening) == (bits, True, True)
-        assert result.confidence > 0.99
+        assert result.confidence_score > 0.99
 
 
 @pytest.mark.parametrize(
@@ -52,15 +51,21 @@ def test_the_network_finds_the_bits_alone(monkeypatch, embedding, num_bits, tabl
     result = learn_junta(X, y, 3, embedding=embedding, screening=False, seed=0)
     assert (result.bits, result.screening) == (bits, False)
     assert result.network_runs >= 1
-    assert "not used" in str(result)
+    assert result.selected_by == "network"
+    assert "no screening" in str(result)
 
 
-@pytest.mark.parametrize("embedding", ["phase", "qrac"])
-def test_the_network_corrects_a_wrong_start(embedding):
+def test_the_result_says_what_selected_the_bits(monkeypatch):
     X, y, bits = planted(1, 12, MAJORITY)
+    for k, expected in {3: ("screening", 1), 9: ("screening", 0), 12: ("nothing", 0)}.items():
+        result = learn_junta(X, y, k, seed=0)
+        assert (result.selected_by, result.network_runs) == expected
     wrong = tuple(sorted([*bits[:2], min(set(range(12)) - set(bits))]))
-    tables = Tables(Data(X.astype(np.uint8), 1.0 * y[:, None], np.ones(len(y))))
-    assert refine(tables, wrong, embedding, 0) == bits
+    monkeypatch.setattr(junta, "screen", lambda *_: [wrong] * 4)
+    for embedding in ("phase", "qrac"):
+        result = learn_junta(X, y, 3, embedding=embedding, seed=0)
+        assert (result.bits, result.selected_by) == (bits, "network")
+        assert "improving on" in str(result)
 
 
 def test_a_parity_beyond_the_usual_scan():
@@ -136,6 +141,9 @@ def not_juntas():
     yield X, majority + 0.01 * X[:, 7], "also depends on bit 7"
     yield X, majority + 0.2 * (X[:, 8:12].sum(axis=1) % 2), r"parity of bits \(8, 9, 10, 11\)"
     yield X, rng.integers(0, 2, 1000), "by chance"
+    rare = np.column_stack([X, (majority == 0) & (np.cumsum(X[:, :3].sum(axis=1) == 0) < 7)])
+    rare[X[:, :3].any(axis=1), 20] = 0
+    yield rare, majority | rare[:, 20], "also depends on bit 20"  # six exceptions to the rule
     twice = np.tile(cube(10), (2, 1))
     yield twice, twice[:, :3].sum(axis=1) // 2 + 0.1 * (twice.sum(axis=1) % 2), "equal rows"
 
@@ -148,13 +156,23 @@ def test_it_says_when_the_data_is_not_a_junta(X, y, reason):
     assert "not a 3-junta" in str(result)
 
 
+def test_noise_is_not_taken_for_a_dependence():
+    rng = np.random.default_rng(0)
+    for seed in range(30):
+        X, y, _ = planted(seed, 12, MAJORITY, rows=600, flips=rng.choice([0.005, 0.05, 0.2]))
+        X = np.column_stack([X, rng.random((600, 20)) < rng.uniform(0.002, 0.1, 20)])
+        result = learn_junta(X, y, 3, sample_weight=1 + 3 * y, seed=seed)
+        assert result.is_junta, result.reason
+
+
 def test_confidence_falls_for_a_twin_an_idle_bit_noise_and_few_rows():
     X, y, bits = planted(0, 16, MAJORITY, flips=0.05)
     twinned = np.column_stack([X, X[:, bits[0]]])
-    assert learn_junta(twinned, y, 3, seed=0).confidence == pytest.approx(0.5)
-    assert learn_junta(X, y, 4, seed=0).confidence < 0.5
-    assert learn_junta(X, y[::-1], 3, seed=0).confidence < 0.5
-    assert learn_junta(X[:12], y[:12], 3, seed=0).confidence < 0.5
+    assert learn_junta(twinned, y, 3, seed=0).confidence_score == pytest.approx(0.5)
+    assert learn_junta(X, y, 4, seed=0).confidence_score < 0.5
+    assert learn_junta(X, y[::-1], 3, seed=0).confidence_score < 0.5
+    assert learn_junta(X[:, :2], y[::-1], 2, seed=0).confidence_score < 0.5  # with no rival
+    assert learn_junta(X[:12], y[:12], 3, seed=0).confidence_score < 0.5
 
 
 @pytest.mark.parametrize("screening", [True, False])
@@ -162,7 +180,7 @@ def test_confidence_falls_for_a_twin_an_idle_bit_noise_and_few_rows():
 def test_corner_cases(embedding, screening):
     options = {"embedding": embedding, "screening": screening, "seed": 0}
     constant = learn_junta(cube(4), np.full(16, 0.1), 2, **options)
-    assert (constant.k, constant.confidence) == (2, 0)
+    assert (constant.k, constant.confidence_score) == (2, 0)
     np.testing.assert_allclose(constant.qnn.forward(cube(4), constant.weights), 0.1)
     whole = learn_junta(cube(3), np.arange(8), 3, **options)
     np.testing.assert_allclose(whole.qnn.forward(cube(3), whole.weights)[:, 0], range(8), atol=1e-9)

@@ -1,8 +1,11 @@
 import dataclasses
 import functools
+import os
 import pickle
 import random
+import threading
 
+import joblib
 import numpy as np
 import pytest
 from qiskit.primitives import StatevectorEstimator
@@ -23,6 +26,8 @@ from qiskit_boolean_vqml import (
     train,
 )
 from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml.learning.monitor import Progress
+from qiskit_boolean_vqml.learning.runs import Job
 from qiskit_boolean_vqml.learning.unreachable import UnreachableTermsWarning
 from qiskit_boolean_vqml.library import default_ansatz
 from qiskit_boolean_vqml.networks.objective import Objective
@@ -135,6 +140,61 @@ def test_spsa_compares_values_on_the_same_batch():
     pairs = np.reshape(result.history[:40], (20, 2))
     np.testing.assert_allclose(pairs[:, 0], pairs[:, 1], rtol=1e-6)
     assert len(set(pairs[:, 0].round(3))) > 15
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 100])
+@pytest.mark.parametrize("options", [{}, {"batch_size": 32}])
+def test_spsa_without_a_learning_rate_fits_a_trainable_observable(qnn, scale, options):
+    spsa, y = optimizers.SPSA(maxiter=300), scale * SIGNS[:, 0] * SIGNS[:, 4]
+    for seed in range(3):
+        assert train(qnn, X, y, optimizer=spsa, seed=seed, **options).loss < 0.1 * scale**2
+    assert spsa.learning_rate is None
+
+
+def test_gradient_descent_takes_batches():
+    bits, _, y, _ = noisy_table(0)
+    descent = optimizers.GradientDescent(maxiter=200, learning_rate=0.02)
+    result = train(linear_model(), bits, y, optimizer=descent, batch_size=30, seed=0)
+    assert result.loss < 1.05 * train(linear_model(), bits, y).loss
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_p_bfgs_leaves_two_pi_and_its_workers_do_not_report(tmp_path):
+    def note_process(_weights, _loss):
+        (tmp_path / str(os.getpid())).touch()
+
+    bits, features, _, _ = noisy_table(0)
+    options = {"optimizer": optimizers.P_BFGS(max_processes=1), "callback": note_process}
+    result = train(linear_model(), bits, 50 * features[:, 1], seed=0, **options)
+    np.testing.assert_allclose(result.weights, [0, 50, 0, 0, 0], atol=1e-3)
+    assert [path.name for path in tmp_path.iterdir()] == [str(os.getpid())]
+
+
+@pytest.mark.parametrize("batch_size", [None, 8])
+def test_a_few_noisy_steps_do_not_spoil_trained_weights(qnn, batch_size):
+    start, exact = train(qnn, X, Y, seed=0).weights, qnn.objective(X, Y).value
+    visited = []
+    options = {"initial_weights": start, "batch_size": batch_size, "max_iter": 5, "seed": 0}
+    result = train(
+        qnn.on(None, precision=0.02), X, Y, callback=lambda w, _: visited.append(w), **options
+    )
+    assert exact(result.weights) < 1e-3
+    assert max(map(exact, visited)) < 0.1 * Y.var()
+
+
+@pytest.mark.parametrize("rate", [2.0, 1e30])
+def test_batches_that_diverge_do_not_replace_better_weights(rate):
+    bits, _, y, _ = noisy_table(0)
+    descent = optimizers.GradientDescent(maxiter=50, learning_rate=rate)
+    options = {"initial_weights": np.zeros(5), "batch_size": 10, "seed": 0, "diagnose": False}
+    run = functools.partial(train, linear_model(), bits, y, **options)
+    objective = linear_model().objective(bits, y).value
+    if rate < 10:
+        assert run(optimizer=descent).loss <= run(max_iter=0).loss
+        return
+    with np.errstate(all="ignore"), pytest.raises(FloatingPointError) as caught:
+        run(optimizer=descent)
+    assert objective(caught.value.result.weights) == pytest.approx(run(max_iter=0).loss)
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
@@ -256,6 +316,29 @@ def test_an_interruption_keeps_the_best_weights_of_all_restarts(qnn, name, failu
     result = caught.value.result
     assert result.stop_reason == "interrupted"
     assert qnn.objective(X, Y).value(result.weights) == pytest.approx(min(losses))
+
+
+def test_interrupted_parallel_restarts_keep_weights_though_none_has_finished(qnn, monkeypatch):
+    run, under_way = Job.run, threading.Event()
+
+    def interrupt_the_workers(job, restart):
+        if restart:
+            under_way.wait(30)
+            raise KeyboardInterrupt
+        return run(job, restart)
+
+    def note_progress(_progress, loss):
+        if loss < 0.1 * Y.var():
+            under_way.set()
+
+    monkeypatch.setattr(Job, "run", interrupt_the_workers)
+    monkeypatch.setattr(Progress, "advance", note_progress)
+    with joblib.parallel_config(backend="threading"), pytest.raises(KeyboardInterrupt) as caught:
+        train(qnn, X, Y, optimizer="adam", max_iter=10**7, restarts=3, n_jobs=2, seed=0)
+    result = caught.value.result
+    assert result.stop_reason == "interrupted"
+    assert qnn.objective(X, Y).value(result.weights) == pytest.approx(result.loss)
+    assert result.loss < 0.1 * Y.var()
 
 
 def test_a_loss_that_is_not_finite_raises_and_keeps_the_best_weights(qnn):
