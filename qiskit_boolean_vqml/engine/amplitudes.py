@@ -10,14 +10,19 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from .jit import routine
-from .lanes import Lanes, Registers, filled, parity
+from .lanes import Lanes, Registers, filled, popcount
+
+
+@routine
+def _sign(masked: int) -> float:
+    return 1.0 - 2.0 * (popcount(masked) & 1)
 
 
 @routine
 def _nth_with_qubit_zero(n: int, read: int) -> int:
     pivot = read & -read
     spread = n + (n & -pivot)
-    return spread + parity(spread & read) * pivot
+    return spread + (popcount(spread & read) & 1) * pivot
 
 
 @routine
@@ -69,7 +74,7 @@ def apply_cz(registers: Registers, state: int, size: int, read: int, other_read:
     """Negate the amplitudes in which both qubits are 1."""
     for n in range(size >> 1):
         high = _nth_with_qubit_zero(n, read) ^ (read & -read)
-        sign = 1.0 - 2.0 * parity(high & other_read)
+        sign = _sign(high & other_read)
         registers[state + 2 * high] *= sign
         registers[state + 2 * high + 1] *= sign
 
@@ -150,7 +155,7 @@ def signed_sum(values: Registers, buffer: int, size: int, mask: int, result: int
     """Add up the buffer, with the sign of each entry's parity under ``mask``."""
     total = filled(values, 0.0)
     for n in range(size):
-        total += (1.0 - 2.0 * parity(n & mask)) * values[buffer + n]
+        total += _sign(n & mask) * values[buffer + n]
     values[result] = total
 
 
@@ -159,7 +164,7 @@ def reverse_signed_sum(slopes: Registers, buffer: int, size: int, mask: int, res
     """Spread a signed sum's slope over the buffer."""
     slope = slopes[result]
     for n in range(size):
-        slopes[buffer + n] += (1.0 - 2.0 * parity(n & mask)) * slope
+        slopes[buffer + n] += _sign(n & mask) * slope
 
 
 @routine

@@ -146,13 +146,15 @@ def _expand(value: Any) -> Polynomial | None:
         parameter = _by_name(value.parameters)[0]
         try:
             slope = value.gradient(parameter)
-        except RuntimeError:  # sign() has no derivative
+            if parameter in getattr(slope, "parameters", ()):
+                return None
+            value = value.bind({parameter: 0})
+        except (RuntimeError, ZeroDivisionError):  # sign() has no derivative, t / t no value at 0
             return None
-        part = None if parameter in getattr(slope, "parameters", ()) else _expand(slope)
+        part = _expand(slope)
         if part is None or len(polynomial) + len(part) > _MAX_MONOMIALS:
             return None
         polynomial.update({(parameter, *factors): scale for factors, scale in part.items()})
-        value = value.bind({parameter: 0})
     constant = _real(value.numeric() if isinstance(value, ParameterExpression) else value, value)
     return {(): constant, **polynomial} if constant else polynomial
 

@@ -63,15 +63,16 @@ class Batch:
         """Return a single member's loss and gradient, in one pass over the rows."""
         return self._differentiate(LOSS, targets, parameters, np.empty(self._table_shape))
 
-    def jacobian(self, parameters: Floats) -> Floats:
+    def jacobian(self, parameters: Floats, by_coefficients: bool = True) -> Floats:
         """Return derivatives shaped (outputs, members, rows, parameters); rows must be in lanes."""
         expanded = self._expand(parameters)
-        result = np.zeros((self._num_outputs, self.members * self.num_rows, expanded.shape[1]))
+        count = expanded.shape[1] if by_coefficients else self._num_angles
+        result = np.zeros((self._num_outputs, self.members * self.num_rows, count))
         for output, gradient in enumerate(result):
             table = np.zeros(self._table_shape)
             table[output :: self._num_outputs] = 1.0
             self._launch(JACOBIAN, _NO_TARGETS, expanded, table, [gradient] * self._num_parts)
-        shape = (self._num_outputs, self.members, self.num_rows, expanded.shape[1])
+        shape = (self._num_outputs, self.members, self.num_rows, count)
         by_member = result.reshape(shape).transpose(0, 2, 1, 3)
         return self._chain(parameters, by_member).transpose(0, 2, 1, 3)
 

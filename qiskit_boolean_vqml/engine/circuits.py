@@ -14,9 +14,9 @@ from qiskit.circuit import (
     QuantumCircuit,
 )
 from qiskit.circuit.library import PauliEvolutionGate, UnitaryGate
-from qiskit.quantum_info import Clifford, Operator
 
 from .angles import AngleReader, constant_angle
+from .gate_bodies import body_of
 from .partial_swaps import fuse_partial_swaps
 from .tape import CX, CZ, ROTATION, UNITARY, Gate, Tape, X, Y, Z, euler_rotations
 
@@ -103,24 +103,13 @@ class _Reader:
             self._add_operation(instruction.operation, qubits)
 
     def _add_operation(self, operation: Operation, qubits: tuple[int, ...]) -> None:
-        if isinstance(operation, Delay):
-            return
-        if isinstance(operation, Clifford):
-            self.add_circuit(operation.to_circuit(), qubits)
-        elif is_known_by_matrix(operation):
-            matrix = np.ascontiguousarray(Operator(operation).data, dtype=np.complex128)
-            if len(qubits) == 1:
-                self.gates += euler_rotations(matrix, qubits[0])
-            else:
-                self.gates.append(Gate(UNITARY, qubits, matrix=matrix.tobytes()))
-        elif getattr(operation, "definition", None) is not None:
-            self.add_circuit(operation.definition, qubits)
-        else:
-            raise ValueError(
-                f"The circuit holds the instruction '{operation.name}' on qubits {list(qubits)}, "
-                "which is not a unitary gate with a definition or a matrix. Remove it "
-                "(remove_final_measurements() drops measurements), or replace it by gates."
-            )
+        if isinstance(operation, UnitaryGate) and len(qubits) == 1:
+            self.gates += euler_rotations(operation.to_matrix(), qubits[0])
+        elif isinstance(operation, UnitaryGate):
+            matrix = np.asarray(operation.to_matrix(), dtype=np.complex128)
+            self.gates.append(Gate(UNITARY, qubits, matrix=matrix.tobytes()))
+        elif not isinstance(operation, Delay):
+            self.add_circuit(body_of(operation), qubits)
 
 
 def is_known_by_matrix(operation: Operation) -> bool:

@@ -51,6 +51,10 @@ def paired_expectations(
                 places,
             )
         return values
-    planner = planner_for(Request(tape, letters.tobytes(), len(letters), None))
-    batch = Batch(planner.choose(1, len(rows)), rows[:, planner.measurement.inputs])
-    return (sums @ batch.values(_NO_PARAMETERS)[0])[sum_of_pair, row_of_pair]
+    request = Request(tape, letters.tobytes(), len(letters), None)
+    table = np.empty((len(letters), len(rows)))
+    for paulis in planner_for(request).parts:
+        planner = planner_for(request.only(paulis))
+        batch = Batch(planner.choose(1, len(rows)), rows[:, planner.measurement.inputs])
+        table[paulis] = batch.values(_NO_PARAMETERS)[0]
+    return (sums @ table)[sum_of_pair, row_of_pair]

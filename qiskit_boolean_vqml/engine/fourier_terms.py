@@ -12,13 +12,13 @@ from ..arrays import Bits, Floats, Indices
 from ..fourier.bits import cube
 from ..fourier.walsh import walsh_hadamard
 from .batch import Batch
+from .cones import group_by_cone
 from .measurement import Measurement, Request
 from .operator_terms import (
     MAX_TERMS,
     ConeTerms,
     bloch_spectrum,
     have_disjoint_bits,
-    split_by_cone,
 )
 from .planner import planner_for
 from .plans import PAULI_COMPILE_COST_PER_ENTRY, SweepPlan
@@ -102,7 +102,8 @@ class FourierReader:
         if self._product is None:
             return []
         factors, rest = self._product
-        return split_by_cone(self._tape._replace(gates=tuple(rest)), self._request.letters, factors)
+        tape, letters = self._tape._replace(gates=tuple(rest)), self._request.letters
+        return [ConeTerms(tape, letters, one, factors) for _, one in group_by_cone(tape, letters)]
 
     def _compiled_cones(self, worthwhile_entries: float) -> list[ConeTerms]:
         """Return all the cones compiled, or none if that is not worth it or too large."""

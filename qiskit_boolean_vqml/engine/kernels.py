@@ -61,7 +61,7 @@ def run_rows(
     slopes = as_registers(memory, program.num_shared + size, lanes)
     num_bits, num_outputs = rows.bits.shape[1], len(table) // len(parameters)
     first_output = num_bits + rows.reals.shape[1]
-    zero, end = np.int64(0), len(program.operations)
+    zero, end = int(np.int64(0)), len(program.operations)  # a literal 0 would compile twice
     loss = 0.0
     for member in range(first_member, last_member):
         for block in range(first_row, last_row, width):
@@ -101,7 +101,7 @@ def run_rows(
                 reverse(program, zero, program.body_start, values, slopes)
                 for lane in range(count if mode == JACOBIAN else width):
                     place = member * table.shape[1] + block + lane if mode == JACOBIAN else member
-                    for index in range(parameters.shape[1]):
+                    for index in range(gradient.shape[1]):
                         gradient[place, index] += slopes[-2 - index, lane]
     memory[0] = 0.0  # numba frees an array after its last mention
     return loss
@@ -125,7 +125,7 @@ def run_operator(
     memory = np.empty((size if mode == VALUES else 2 * size) * width + 8)
     values = as_registers(memory, program.num_shared, lanes)
     slopes = as_registers(memory, program.num_shared + size, lanes)
-    zero, end = np.int64(0), len(program.operations)
+    zero, end = int(np.int64(0)), len(program.operations)  # a literal 0 would compile twice
     loss = 0.0
     for block in range(first_member, last_member, width):
         count = width if block + width <= last_member else last_member - block

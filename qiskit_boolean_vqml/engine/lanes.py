@@ -91,13 +91,30 @@ def with_lane(_: Any, vector: Any, lane: Any, value: Any) -> Any:
 
 
 @intrinsic
-def parity(_: Any, value: Any) -> Any:
-    """Return 1 if an integer has an odd number of set bits, else 0."""
+def exceeds(_: Any, vector: Any, limit: Any) -> Any:
+    """Return whether any lane is above a limit."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.and_(builder.ctpop(args[0]), args[0].type(1))
+        above = builder.fcmp_ordered(">", args[0], _broadcast(builder, args[1], vector.width))
+        mask = builder.bitcast(above, ir.IntType(vector.width))
+        return builder.icmp_unsigned("!=", mask, mask.type(0))
 
-    return types.int64(types.int64), build
+    return types.boolean(vector, types.float64), build
+
+
+@intrinsic
+def lane_count(_: Any, registers: Any) -> Any:
+    """Return the number of lanes."""
+    return types.intp(registers), lambda context, *_: context.get_constant(
+        types.intp, registers.width
+    )
+
+
+@intrinsic
+def popcount(_: Any, word: Any) -> Any:
+    """Return the number of set bits of a 64-bit integer."""
+    operand = types.int64 if word.signed else types.uint64
+    return types.int64(operand), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
 def _broadcast(builder: Any, value: Any, width: int) -> Any:

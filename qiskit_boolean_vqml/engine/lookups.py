@@ -29,7 +29,9 @@ class Lookups(NamedTuple):
         """Add (members, outputs, patterns) tables to (outputs, rows) totals."""
         everyone, ends = (0, len(self.bits)), self._ends(self.columns.shape[1])
         map_tasks(
-            lambda part: _exchange(self, tables, totals, True, *everyone, *ends[part : part + 2]),
+            lambda part: _exchange(
+                self, tables, totals, True, *everyone, ends[part], ends[part + 1]
+            ),
             len(ends) - 1,
         )
 
@@ -38,7 +40,9 @@ class Lookups(NamedTuple):
         tables = np.zeros((*self.outputs.shape, 2 ** self.bits.shape[1]))
         all_rows, ends = (0, self.columns.shape[1]), self._ends(len(self.bits))
         map_tasks(
-            lambda part: _exchange(self, tables, slopes, False, *ends[part : part + 2], *all_rows),
+            lambda part: _exchange(
+                self, tables, slopes, False, ends[part], ends[part + 1], *all_rows
+            ),
             len(ends) - 1,
         )
         return tables

@@ -29,10 +29,12 @@ class Targets(NamedTuple):
 
     def merged(self, places: Indices, num_rows: int) -> "Targets":
         """Return targets with the same loss, after row i has become row ``places[i]``."""
-        shares = np.bincount(places, self.shares, num_rows)
+        shares = np.bincount(places, self.shares, num_rows).astype(np.float64)
         total = shares[places]
         within = np.divide(self.shares, total, out=np.zeros(len(places)), where=total > 0)
-        means = np.array([np.bincount(places, within * one, num_rows) for one in self.values])
+        means = np.array(
+            [np.bincount(places, within * one, num_rows) for one in self.values], np.float64
+        )
         offset = self.offset
         if self.loss == _SQUARED_ERROR:
             offset += float(np.mean((self.values - means[:, places]) ** 2 @ self.shares))
@@ -86,4 +88,4 @@ def replace_by_cotangent(targets: Targets, outputs: Floats, first: int, last: in
 
 @kernel
 def _total_loss(targets: Targets, outputs: Floats) -> float:
-    return replace_by_cotangent(targets, outputs, np.int64(0), outputs.shape[1])
+    return replace_by_cotangent(targets, outputs, int(np.int64(0)), outputs.shape[1])

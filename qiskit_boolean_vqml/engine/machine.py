@@ -6,7 +6,7 @@ import numpy as np
 
 from . import amplitudes
 from .jit import routine
-from .lanes import Registers, filled
+from .lanes import Registers, exceeds, filled, lane_count
 from .operations import (
     APPLY_CZ,
     APPLY_MATRIX,
@@ -26,6 +26,7 @@ from .operations import (
 
 # Adding and removing this rounds to an integer, in every lane at once.
 _ROUNDER = 1.5 * 2.0**52
+_MAX_TURNS = 1e3  # beyond this, removing whole turns would lose digits
 _TAU_ERROR = 2.4492935982947064e-16  # 2 pi less its nearest float
 # Taylor coefficients of (cos t, sin t / t) in t^2, exact to rounding for |t| <= pi / 2.
 _SERIES = np.array(
@@ -53,6 +54,10 @@ def _sine_and_cosine(values: Registers, angle: int) -> None:
     sine = sine * half
     values[angle + 1] = (cosine - sine) * (cosine + sine)
     values[angle + 2] = 2.0 * sine * cosine
+    if exceeds(turns * turns, _MAX_TURNS**2):
+        for lane in range(lane_count(values)):
+            values[angle + 1, lane] = math.cos(values[angle, lane])
+            values[angle + 2, lane] = math.sin(values[angle, lane])
 
 
 @routine

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from qiskit.quantum_info import PauliList
 
-from ..arrays import Bits, Floats
+from ..arrays import Bits, Floats, Indices
 from ..fourier.bits import distinct_rows
 from .kernels import Rows
 from .program import ProgramBuilder
@@ -26,6 +26,10 @@ class Request(NamedTuple):
         """Return the request to measure Paulis after a tape."""
         letters = (np.uint8(3) * paulis.z) ^ paulis.x.astype(np.uint8)
         return cls(tape, letters.tobytes(), len(letters), num_outputs)
+
+    def only(self, paulis: Indices) -> "Request":
+        """Return the request for some of its Paulis."""
+        return self._replace(packed_letters=self.letters[paulis].tobytes(), num_paulis=len(paulis))
 
     @property
     def letters(self) -> Bits:

@@ -20,7 +20,6 @@ from .propagation import Route, TooLarge
 from .tape import Tape
 
 MAX_TERMS = 1 << 23
-_SHARED_CONE_QUBITS = 5
 
 
 class ConeTerms(PauliPlan):
@@ -57,32 +56,6 @@ class ConeTerms(PauliPlan):
         count = self.measurement.tape.num_weights
         own = np.hstack([parameters[:, :count], parameters[:, count:][:, self.paulis]])
         return Batch(self, np.empty((1, 0)), len(own)).values(own)[:, :, 0]
-
-
-def split_by_cone(tape: Tape, letters: Bits, factors: Sequence[QubitFactor]) -> list[ConeTerms]:
-    """Group Paulis whose light cones nest or are small together. The tape reads no input."""
-    past = [1 << qubit for qubit in range(tape.num_qubits)]
-    for gate in tape.gates:
-        if len(gate.qubits) > 1:
-            joined = 0
-            for qubit in gate.qubits:
-                joined |= past[qubit]
-            for qubit in gate.qubits:
-                past[qubit] = joined
-    cones = [0] * len(letters)
-    for pauli, qubit in np.argwhere(letters).tolist():
-        cones[pauli] |= past[qubit]
-    groups: list[tuple[int, list[int]]] = []
-    for pauli in sorted(range(len(cones)), key=lambda one: -cones[one].bit_count()):
-        for place, (cone, members) in enumerate(groups):
-            union = cone | cones[pauli]
-            if union == cone or union.bit_count() <= _SHARED_CONE_QUBITS:
-                members.append(pauli)
-                groups[place] = union, members
-                break
-        else:
-            groups.append((cones[pauli], [pauli]))
-    return [ConeTerms(tape, letters, members, factors) for _, members in groups]
 
 
 def bloch_spectrum(factor: QubitFactor) -> Floats:

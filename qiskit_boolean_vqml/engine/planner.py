@@ -7,7 +7,12 @@ same way in every process.
 import math
 from functools import cached_property, lru_cache
 
+import numpy as np
+
+from ..arrays import Indices
 from ..checks import format_bytes
+from .cones import group_by_cone
+from .lanes import WIDE
 from .measurement import Measurement, Request
 from .plans import (
     PAULI_COMPILE_COST_PER_ENTRY,
@@ -27,6 +32,8 @@ _CLOSE_CALL = 8
 _SLOW_STEP = 2e8
 _MAX_EXPLORED_ENTRIES = 1e6
 _REMEMBERED_CHOICES = 64
+_ALWAYS_TOGETHER_QUBITS = 10
+_PART_COST = 20e3
 
 
 class Planner:
@@ -51,6 +58,20 @@ class Planner:
     def operator(self) -> OperatorPlan | None:
         """The operator plan, if the circuit has its form."""
         return OperatorPlan.of(self.measurement)
+
+    @cached_property
+    def parts(self) -> list[Indices]:
+        """Groups of Paulis to run apart: just one, unless deep light cones lie side by side."""
+        measurement, width = self.measurement, self.statevector.num_qubits
+        together = [np.arange(len(measurement.terms))]
+        if width <= _ALWAYS_TOGETHER_QUBITS:
+            return together
+        groups = group_by_cone(measurement.tape, measurement.letters[measurement.terms])
+        depth = len(measurement.tape.gates) / width
+        apart = sum(_PART_COST + 2 * depth * size * 2.0 ** min(size, 400) for size, _ in groups)
+        if len(groups) == 1 or self.estimate(1, len(WIDE)) < 2 * apart:
+            return together
+        return [np.array(paulis) for _, paulis in groups]
 
     def _choose(self, members: int, rows: int, calls: float = 1, per_row: bool = False) -> Plan:
         """Return a compiled plan for a job that will be run about ``calls`` times.

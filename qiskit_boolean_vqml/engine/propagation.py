@@ -93,6 +93,7 @@ class Route:
         """Bound the size from above, without listing any string."""
         started = np.zeros(len(self.letters), dtype=bool)
         alive: set[int] = set()
+        turns = dict.fromkeys(self.entry_order, 0)
         num_entered, num_tails, count = 0, 1, 0.0
         entries, peak, registers = 0.0, float(len(started)), float(len(started))
         for event in self.events:
@@ -116,8 +117,12 @@ class Route:
                 count = min(count * 4, most)
                 entries += count * 0.375
             elif not _is_clifford(event):
-                count = min(count * 1.6, most)  # a third of the strings commute with it
+                # However many rotations follow each other, a letter can only become three.
+                turns[event.qubits[0]] += 1
+                count = min(count * {1: 2.0, 2: 1.5}.get(turns[event.qubits[0]], 1.0), most)
                 entries += count / 4
+            if not isinstance(event, int) and len(event.qubits) > 1:
+                turns.update(dict.fromkeys(event.qubits, 0))
             peak = max(peak, count)
         return Size(entries, peak, registers + count)
 

@@ -68,9 +68,9 @@ class Gate(NamedTuple):
     def quarter_turns(self) -> int | None:
         """The angle in units of pi/2, if this is a Clifford rotation."""
         angle = self.constant
-        if angle is None or abs(math.remainder(angle, math.pi / 2)) > _ANGLE_TOLERANCE:
+        if angle is None or abs(math.sin(2 * angle)) > 2 * _ANGLE_TOLERANCE:
             return None
-        return round(angle / (math.pi / 2)) % 4
+        return round(math.atan2(math.sin(angle), math.cos(angle)) / (math.pi / 2)) % 4
 
     def unitary(self) -> Complexes:
         """Return the matrix of a unitary gate."""

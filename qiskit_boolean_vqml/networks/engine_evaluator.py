@@ -7,9 +7,9 @@ import numpy as np
 
 from ..arrays import Bits, Floats
 from ..engine.losses import Targets
-from .engine_groups import BoundGroup, DistinctRows, Group
+from .engine_groups import BoundGroup, DistinctRows, groups_of
 from .evaluator import BoundRows, Evaluator, LossAndGradient, Pullback
-from .member import Placement, group_by_kind
+from .member import Placement
 
 # How often a job is expected to recur, which decides whether compiling a faster plan pays.
 _CALLS_WHEN_ASKED = 10
@@ -22,7 +22,7 @@ class EngineEvaluator(Evaluator):
 
     def __init__(self, placements: Sequence[Placement], num_outputs: int, num_weights: int) -> None:
         self.num_outputs, self.num_weights = num_outputs, num_weights
-        self.groups = [Group(like) for like in group_by_kind(placements)]
+        self.groups = groups_of(placements)
 
     @property
     def is_noisy(self) -> bool:

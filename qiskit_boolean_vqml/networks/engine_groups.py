@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Bits, Floats
+from ..arrays import Bits, Floats, Indices
 from ..engine.batch import Batch
 from ..engine.lookups import Lookups
 from ..engine.losses import Targets
 from ..engine.planner import Planner, planner_for
 from ..fourier.bits import cube, distinct_rows
 from .evaluator import LossAndGradient
-from .member import Placement
+from .member import Placement, group_by_kind
 
 _MAX_TABLE_BITS = 20
 _MAX_TABLE_ENTRIES = 1 << 24
@@ -22,25 +22,42 @@ _MEMBER_OVERHEAD = 40e3
 _SORTING_COST = 60.0
 
 
-class Group:
-    """Members of one kind, with the index arrays that tie them to a QNN's columns and weights."""
+def groups_of(placements: Sequence[Placement]) -> list["Group"]:
+    """Return a group for each kind of member and each part of its Paulis."""
+    return [
+        Group(like, paulis, planner_for(like[0].model.kind.only(paulis)))
+        for like in group_by_kind(placements)
+        for paulis in planner_for(like[0].model.kind).parts
+    ]
 
-    def __init__(self, placements: Sequence[Placement], planner: Planner | None = None) -> None:
+
+class Group:
+    """Like members and some of their Paulis, tied by index to a QNN's columns and weights."""
+
+    def __init__(self, placements: Sequence[Placement], paulis: Indices, planner: Planner) -> None:
         model = placements[0].model
-        self.placements = placements
-        self.planner = planner or planner_for(model.kind)
+        self.placements, self.planner, self._paulis = placements, planner, paulis
         all_bits = np.array([one.bits for one in placements], dtype=np.int64)
-        self.bits = np.ascontiguousarray(all_bits[:, self.planner.measurement.inputs])
+        self.bits = np.ascontiguousarray(all_bits[:, planner.measurement.inputs])
         self.outputs = np.array([one.outputs for one in placements], dtype=np.int64)
-        num_parameters = len(model.weights) + model.num_outputs * len(model.paulis)
-        self._fixed = np.zeros((len(placements), num_parameters))
+        num_angles = len(model.weights)
+        coefficients = np.add.outer(
+            len(model.paulis) * np.arange(model.num_outputs), paulis
+        ).ravel()
+        own_places = np.concatenate([np.arange(num_angles), num_angles + coefficients])
+        self._fixed = np.zeros((len(placements), len(own_places)))
         for row, (own, *_) in zip(self._fixed, placements, strict=True):
             if own.coefficients is not None:
-                row[len(own.weights) :] = own.coefficients.ravel()
+                row[num_angles:] = own.coefficients.ravel()[coefficients]
         starts, stops = np.array([(one.weights.start, one.weights.stop) for one in placements]).T
-        places = starts[:, None] + np.arange(num_parameters)
+        places = starts[:, None] + own_places
         self._is_weight = places < stops[:, None]
         self._places = places[self._is_weight]
+        self.trains_coefficients = bool(self._is_weight[:, num_angles:].any())
+
+    def weights_of_members(self) -> list[Indices]:
+        """Return the QNN's weights that make up each member's first parameters."""
+        return np.split(self._places, np.cumsum(self._is_weight.sum(axis=1))[:-1])
 
     def parameters(self, weights: Floats) -> Floats:
         """Return each member's angles and coefficients."""
@@ -70,7 +87,7 @@ class Group:
         return self.planner.estimate(members, patterns) < members * alone
 
     def _part(self, start: int, count: int) -> "Group":
-        return Group(self.placements[start : start + count], self.planner)
+        return Group(self.placements[start : start + count], self._paulis, self.planner)
 
     @cached_property
     def _singles(self) -> list["Group"]:
@@ -106,11 +123,14 @@ class BoundGroup(ABC):
 
     def add_jacobian(self, jacobian: Floats, weights: Floats) -> None:
         """Add to a (rows, outputs, weights) Jacobian."""
-        by_pattern = self.batch.jacobian(self.group.parameters(weights))
-        for member, (model, _, outputs, own) in enumerate(self.group.placements):
+        group = self.group
+        by_pattern = self.batch.jacobian(group.parameters(weights), group.trains_coefficients)
+        for member, own in enumerate(group.weights_of_members()):
             patterns = self._patterns_of_rows(member)
-            for table, output in zip(by_pattern[:, member], outputs, strict=True):
-                jacobian[:, output, own] += table[patterns, : model.num_weights]
+            is_run = len(own) and (np.diff(own) == 1).all()  # slices are much quicker to add to
+            columns = slice(own[0], own[-1] + 1) if is_run else own
+            for table, output in zip(by_pattern[:, member], group.outputs[member], strict=True):
+                jacobian[:, output, columns] += table[patterns, : len(own)]
 
 
 class TruthTables(BoundGroup):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from qiskit import QuantumCircuit
 from qiskit.primitives import (
     BaseEstimatorV2,
     BasePrimitiveJob,
@@ -22,6 +23,7 @@ from ..arrays import Bits, Floats, Indices, Seed
 from ..checks import as_reals
 from ..engine.circuits import read_circuit
 from ..engine.expectations import paired_expectations
+from ..engine.gate_bodies import NeedsValues
 from ..engine.tape import X, Y, Z
 
 _TERM = SparseObservable.BitTerm
@@ -135,7 +137,6 @@ def _coerce(pubs: Sequence[EstimatorPubLike], precision: float) -> list[_Item]:
 def _evaluate(items: Sequence[_Item]) -> list[Floats]:
     """Return the flat values of pubs that share a circuit."""
     circuit = items[0].like.circuit
-    tape = read_circuit(circuit, circuit.parameters)
     observables: list[SparseObservable] = []
     pairs_of: dict[int, tuple[Indices, Indices]] = {}
     rows, row_of_pair, sum_of_pair, num_rows = [], [], [], 0
@@ -149,7 +150,7 @@ def _evaluate(items: Sequence[_Item]) -> list[Floats]:
             observables.extend(own.flat)
         own_rows, own_sums = pairs_of[id(like)]
         count = like.parameter_values.size if like.size else 0
-        rows.append(np.reshape(values if count else (), (count, tape.num_inputs)))
+        rows.append(np.reshape(values if count else (), (count, circuit.num_parameters)))
         row_of_pair.append(own_rows + num_rows)
         sum_of_pair.append(own_sums)
         num_rows += count
@@ -164,8 +165,29 @@ def _evaluate(items: Sequence[_Item]) -> list[Floats]:
             table, merged = _distinct(table)
             places = merged[places]
         letters, sums = _pauli_sums(observables)
-        flat = paired_expectations(tape, table, letters, sums, places, np.concatenate(sum_of_pair))
+        flat = _simulate(circuit, table, letters, sums, places, np.concatenate(sum_of_pair))
     return [flat[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
+
+
+def _simulate(
+    circuit: QuantumCircuit,
+    rows: Floats,
+    letters: Bits,
+    sums: sparse.csr_array,
+    row_of_pair: Indices,
+    sum_of_pair: Indices,
+) -> Floats:
+    try:
+        tape = read_circuit(circuit, circuit.parameters)
+    except NeedsValues:  # some gates are defined only by their matrix
+        values = np.empty(len(row_of_pair))
+        for place, row in enumerate(rows):
+            own, tape = row_of_pair == place, read_circuit(circuit.assign_parameters(row), ())
+            values[own] = paired_expectations(
+                tape, np.empty((1, 0)), letters, sums, row_of_pair[own] - place, sum_of_pair[own]
+            )
+        return values
+    return paired_expectations(tape, rows, letters, sums, row_of_pair, sum_of_pair)
 
 
 def _broadcast_places(own: tuple[int, ...], shape: tuple[int, ...]) -> Indices:

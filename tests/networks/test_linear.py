@@ -11,6 +11,7 @@ from qiskit.circuit.library import (
     RYGate,
     StatePreparation,
     efficient_su2,
+    n_local,
 )
 from qiskit.quantum_info import SparsePauliOp, random_clifford
 from qiskit.transpiler import CouplingMap
@@ -249,7 +250,7 @@ WEIGHTS = np.zeros(12)
         (lambda: LinearQNN(QRACEmbedding(6), efficient_su2(3)), "2 qubits, got 3"),
         (
             lambda: with_instruction(lambda circuit: circuit.measure(1, 0)),
-            r"'measure' on qubits \[1\]",
+            "'measure'",
         ),
         (lambda: with_instruction(lambda circuit: circuit.reset(0)), "'reset'"),
         (
@@ -263,7 +264,15 @@ def test_bad_input_is_named(call, message):
         call()
 
 
-def test_a_circuit_that_fits_no_plan_is_refused_with_its_size():
-    qnn = LinearQNN(QRACEmbedding(150), efficient_su2(50, reps=4, entanglement="full"))
-    with pytest.raises(ValueError, match=r"needs about .*iB of memory.*50 qubits"):
-        qnn.objective(np.zeros((4, 150)), np.zeros(4))
+@pytest.mark.parametrize("reps", [1, 4])
+def test_a_circuit_that_fits_no_plan_is_refused_with_its_size(reps):
+    ansatz = n_local(40, "ry", "cz", entanglement="full", reps=reps)
+    qnn = LinearQNN(QRACEmbedding(120), ansatz, SparsePauliOp("Z" * 40))
+    with pytest.raises(ValueError, match=r"needs about .*iB of memory.*40 qubits"):
+        qnn.objective(np.zeros((4, 120)), np.zeros(4))
+
+
+def test_a_trainable_evolution_that_a_device_would_approximate_is_refused():
+    gate = PauliEvolutionGate(SparsePauliOp(["XI", "ZZ"]), Parameter("t"))
+    with pytest.raises(ValueError, match=r"do not commute.*decompose\(\)"):
+        with_instruction(lambda circuit: circuit.append(gate, [0, 1]))

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
+from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import efficient_su2
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_aer.primitives import EstimatorV2
 
 from qiskit_boolean_vqml import (
+    EnsembleQNN,
+    FastEstimator,
     FourierSpectrum,
     LinearQNN,
     PhaseEmbedding,
@@ -111,6 +114,37 @@ def test_spectra_of_random_circuits_equal_their_truth_tables(seed):
     for row in rows:
         term = tuple(np.flatnonzero(row).tolist())
         assert qnn.coefficient(weights, term) == pytest.approx(spectrum[term], abs=1e-12)
+
+
+def test_deep_blocks_side_by_side_cost_no_more_than_each_alone():
+    block = LinearQNN(
+        QRACEmbedding(24), efficient_su2(8, reps=9), TrainableObservable(["IIIZXIII"], 2)
+    )
+    ansatz, angles = QuantumCircuit(32), ParameterVector("w", 4 * 160)
+    for place in range(4):
+        own = block.ansatz.assign_parameters(angles[160 * place : 160 * place + 160])
+        ansatz.compose(own, range(8 * place, 8 * place + 8), inplace=True)
+    labels = ["I" * (24 - 8 * place) + "IIIZXIII" + "I" * 8 * place for place in range(4)]
+    qnn = LinearQNN(QRACEmbedding(96), ansatz, TrainableObservable(labels, 2))
+    apart = EnsembleQNN([block.with_bits(range(24 * place, 24 * place + 24)) for place in range(4)])
+    order = np.hstack([np.arange(640).reshape(4, 160), 640 + np.arange(8).reshape(2, 4).T]).ravel()
+    rng = np.random.default_rng(5)
+    rows, y, weights = rng.integers(0, 2, (5, 96)), rng.normal(size=(5, 2)), rng.normal(size=648)
+    (loss, gradient), expected = (
+        qnn.objective(rows, y)(weights),
+        apart.objective(rows, y)(weights[order]),
+    )
+    assert loss == pytest.approx(expected[0], abs=1e-12)
+    np.testing.assert_allclose(gradient[order], expected[1], atol=1e-12)
+    for model in (qnn, qnn.on(FastEstimator())):
+        np.testing.assert_allclose(
+            model.forward(rows, weights), apart.forward(rows, weights[order]), atol=1e-12
+        )
+    np.testing.assert_allclose(
+        qnn.backward(rows, weights)[1][:, :, order],
+        apart.backward(rows, weights[order])[1],
+        atol=1e-12,
+    )
 
 
 def test_term_by_term_sweeps_equal_the_operator():

@@ -2,7 +2,17 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Parameter
-from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_map
+from qiskit.circuit.library import (
+    HamiltonianGate,
+    HGate,
+    PauliEvolutionGate,
+    PermutationGate,
+    RVGate,
+    RYGate,
+    efficient_su2,
+    real_amplitudes,
+    zz_feature_map,
+)
 from qiskit.primitives import StatevectorEstimator
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import SparseObservable, SparsePauliOp, random_pauli_list
@@ -78,6 +88,33 @@ def test_every_way_to_write_a_pub():
     )
     (result,) = FastEstimator().run([(circuit, SparseObservable("11"), [1.0])]).result()
     assert result.data.evs == pytest.approx(np.sin(0.5) ** 2)
+
+
+@pytest.mark.parametrize(
+    "make_gate",
+    [
+        lambda t: PauliEvolutionGate(SparsePauliOp(["IXI", "IZY"], [1, 0.7]), t),
+        lambda t: PauliEvolutionGate([SparsePauliOp("ZZZZZZZ"), SparsePauliOp("XXIIIII")], t),
+        lambda t: PauliEvolutionGate(SparseObservable("1+"), t),
+        lambda t: HamiltonianGate(SparsePauliOp(["XI", "ZZ"]).to_matrix(), t),
+        lambda t: RVGate(t, 0.2, 0.3),
+        lambda t: RYGate(t * t / t),
+        lambda t: RYGate(t * 2.0**70),
+        lambda t: RYGate(t).control(2, annotated=True),
+        lambda t: HGate().control(6, ctrl_state=5, annotated=True),
+        lambda t: PermutationGate([3, 0, 6, 1, 2, 5, 4]),
+    ],
+)
+def test_library_gates_mean_what_they_mean_to_qiskit(make_gate):
+    rng, gate = np.random.default_rng(0), make_gate(Parameter("t"))
+    circuit = efficient_su2(7, reps=1)
+    circuit.assign_parameters(rng.normal(size=28), inplace=True)
+    circuit.append(gate, range(gate.num_qubits))
+    values = rng.normal(size=(2, circuit.num_parameters))
+    observables = [["XYZIIXZ"], ["IIIIZXY"], ["IIIIIIZ"]]
+    assert_equals_qiskit(
+        [(circuit, observables, values), (circuit.assign_parameters(values[0]), observables)]
+    )
 
 
 def test_zipped_observables_and_large_tables_are_split(monkeypatch):
