@@ -13,6 +13,7 @@ _EXAMPLES = """examples:
   boolean-vqml explain model.json --plot effects.png
   boolean-vqml export model.json --output circuits
 """
+_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps")
 _TABLE_HELP = "a .csv, .tsv or .xlsx file with a header row"
 
 
@@ -71,7 +72,11 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         ("--continuous", "give this column's numbers thresholds"),
     ):
         add(flag, action="append", default=[], metavar="NAME", help=f"{purpose} (repeatable)")
-    add("--case-sensitive", action="store_true", help="keep 'Aa' and 'aa' apart")
+    add(
+        "--case-sensitive",
+        action=argparse.BooleanOptionalAction,
+        help="whether 'Aa' and 'aa' differ (default: no, but ask if they look like two labels)",
+    )
     _add_table_options(parser)
 
 
@@ -103,7 +108,9 @@ def _add_explain(parser: argparse.ArgumentParser) -> None:
     add("--top", type=_whole(1), default=10, metavar="N", help="lines per list (default: 10)")
     add("--max-degree", type=_whole(1), metavar="N", help="leave out terms of more than N bits")
     add("--json", action="store_true", help="print one JSON object")
-    add("--plot", type=Path, metavar="FILE", help="draw influences and pairs (.png, .svg, .pdf)")
+    add(
+        "--plot", type=_picture, metavar="FILE", help="draw influences and pairs (.png, .svg, .pdf)"
+    )
 
 
 def _add_export(parser: argparse.ArgumentParser) -> None:
@@ -132,7 +139,11 @@ def _add_table_options(parser: argparse.ArgumentParser) -> None:
     add("--encoding", type=_encoding, default="utf-8", help="such as cp1252 (default: utf-8)")
     add("--skip-rows", type=_whole(0), default=0, metavar="N", help="lines above the header")
     add("--skip-footer", type=_whole(0), metavar="N", help="rows of totals or notes at the end")
-    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
+    add(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether the first row is the header",
+    )
     add("--sheet", metavar="NAME", help="the sheet of a workbook that has several")
     add(
         "--missing",
@@ -160,6 +171,12 @@ def _fraction(text: str) -> float:
     return float(text)
 
 
+def _picture(text: str) -> Path:
+    if Path(text).suffix.lower() not in _PICTURES:
+        raise argparse.ArgumentTypeError(f"must end in one of {', '.join(_PICTURES)}, got {text!r}")
+    return Path(text)
+
+
 def _delimiter(text: str) -> str:
     character = "\t" if text in ("tab", r"\t") else text
     if len(character) != 1 or not character.isascii():
@@ -169,6 +186,7 @@ def _delimiter(text: str) -> str:
 
 def _encoding(text: str) -> str:
     try:
+        "".encode(text)  # hex and zlib are codecs too
         return codecs.lookup(text).name
     except LookupError:
         raise argparse.ArgumentTypeError(

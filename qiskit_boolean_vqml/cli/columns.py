@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Floats, Indices
-from ..estimators.cells import distinct_values, fold, tidy
+from ..estimators.cells import deliberate_cases, distinct_values, fold, tidy
 from .console import listing, note
+from .reading import decimal_mark
 
 _MOST_GUESSED_CLASSES = 10
 _MOST_CLASSES = 1000
@@ -66,6 +67,13 @@ def _are_quantities(numbers: np.ndarray, cells: np.ndarray, num_words: int) -> b
 def _labels(places: Indices, cells: np.ndarray, name: str, options: Namespace) -> np.ndarray:
     """Return each row's label in its class's commonest spelling."""
     counts = np.bincount(places, minlength=len(cells))
+    if options.case_sensitive is None and (
+        cases := deliberate_cases((tidy(c), n) for c, n in zip(cells, counts, strict=True) if n)
+    ):
+        raise ValueError(
+            f"The target {name!r} has {listing(cases)}, which differ only in case. Pass "
+            "--case-sensitive if they are different classes, or --no-case-sensitive if not."
+        )
     spellings: dict[str, list[str]] = {}
     labels = cells.copy()
     for place in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
@@ -129,7 +137,7 @@ def _check_points_are_decimal(cells: np.ndarray, name: str) -> None:
 def _in_plain_notation(
     cells: np.ndarray, name: str, options: Namespace, strict: bool
 ) -> np.ndarray:
-    decimal = options.decimal or ("," if options.thousands == "." else ".")
+    decimal = decimal_mark(options)
     if decimal == options.thousands:
         raise ValueError(f"--decimal and --thousands must differ, got {decimal!r} for both.")
     group = {" ": r"\s", "'": "['\u2019]", None: "(?!)"}.get(

@@ -21,11 +21,16 @@ def run(arguments: Namespace) -> None:
                 "in Python, with explain(qnn.spectrum(weights, output=i))."
             )
         model = qnn.spectrum(weights, max_degree=arguments.max_degree)
+    elif not hasattr(model, "qnn_"):
+        raise ValueError(f"{arguments.model} holds only an encoder, which has no effects.")
     explanation = explain(model, max_degree=arguments.max_degree)
     if arguments.plot:
         _draw(explanation, arguments.plot, arguments.top)
     top = arguments.top
-    print(json.dumps(explanation.to_dict(top)) if arguments.json else explanation.summary(top))
+    if arguments.json:
+        print(json.dumps(explanation.to_dict(top), default=str))  # classes can be dates
+    else:
+        print(explanation.summary(top))
 
 
 def _draw(explanation: Explanation, path: Path, top: int) -> None:
@@ -39,5 +44,4 @@ def _draw(explanation: Explanation, path: Path, top: int) -> None:
     left, right = figure.subplots(1, 2)
     plot_influences(explanation, top=top, ax=left)
     plot_interactions(explanation, top=top, ax=right)
-    # With the format named, Matplotlib adds no suffix and so writes to no other file.
-    figure.savefig(path, format=path.suffix[1:] or "png", dpi=150)
+    figure.savefig(path, dpi=150)

@@ -15,7 +15,7 @@ from ..estimators.model_files import load
 from ..estimators.stored_qnns import pauli_labels
 from ..networks.base import QNN
 from ..networks.member import CircuitModel
-from .console import check_output, counted
+from .console import check_output, counted, listing, note
 
 
 def run(arguments: Namespace) -> None:
@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> None:
         raise ValueError(f"{folder} is not empty. Choose another with --output, or pass --force.")
     circuits, description = _describe(model)
 
-    files = {"observables.json": json.dumps(description, indent=1).encode()}
+    files = {"observables.json": json.dumps(description, indent=1, default=str).encode()}
     if arguments.format != "qasm3":
         qpy.dump(circuits, buffer := io.BytesIO())
         files["circuits.qpy"] = buffer.getvalue()
@@ -39,6 +39,9 @@ def run(arguments: Namespace) -> None:
         check_output(folder / name, arguments.model)
     for name, content in files.items():
         replace_file(folder / name, content)
+    earlier = (*folder.glob("circuits.qpy"), *folder.glob("circuit_*.qasm"))
+    if stale := sorted(file.name for file in earlier if file.name not in files):
+        note(f"These files are left from an earlier export, not this model's: {listing(stale)}.")
     print(
         f"Wrote {counted(len(circuits), 'distinct circuit')}, and the observables of "
         f"{counted(len(description['members']), 'member')}, to {folder}"

@@ -12,13 +12,14 @@ from sklearn.base import clone
 
 from ..datasets import tic_tac_toe
 from ..estimators.classifier import BooleanClassifier
-from ..estimators.encoder import BitEncoder, UnseenValueWarning
+from ..estimators.encoder import BitEncoder, MergedCaseWarning, UnseenValueWarning
 from ..estimators.explanations import explain
 from ..estimators.regressor import BooleanRegressor
 from .columns import read_inputs, read_target
 from .console import check_output, counted, listing, note
 from .holdout import forest_score, guess_score, split_rows
-from .reading import check_header_is_not_data, find_column, read_table
+from .misreads import check_header_is_not_data
+from .reading import find_column, read_table
 
 _TERMS_SHOWN = 5
 
@@ -36,6 +37,8 @@ def run(arguments: Namespace) -> None:
         **{name: value for name, value in chosen.items() if value},
     )
 
+    if arguments.case_sensitive is False:
+        warnings.simplefilter("ignore", MergedCaseWarning)
     start = time.perf_counter()
     model.fit(X.iloc[train], y[train])
     seconds = time.perf_counter() - start
@@ -51,6 +54,7 @@ def run(arguments: Namespace) -> None:
         model.save(arguments.output)
 
     _note_words_among_numbers(model.encoder_)
+    _note_row_numbers(X, model.encoder_)
     terms, terms_as_text = _strongest_terms(model)
     column_bits = model.encoder_.column_bits_
     report = {
@@ -110,7 +114,7 @@ def _read_problem(arguments: Namespace) -> tuple[pd.DataFrame, np.ndarray, str, 
     encoder = BitEncoder(
         categorical=[name for name in named["categorical"] if name in table],
         continuous=[name for name in named["continuous"] if name in table],
-        case_sensitive=arguments.case_sensitive,
+        case_sensitive=bool(arguments.case_sensitive),
     )
     return read_inputs(table, arguments, named["categorical"]), y, task, target, encoder
 
@@ -120,6 +124,15 @@ def _note_words_among_numbers(encoder: BitEncoder) -> None:
         if code.thresholds and (words := [one for one in code.categories if one is not None]):
             note(
                 f"Column {name!r} holds numbers, but also {listing(words, 3)}, read as categories."
+            )
+
+
+def _note_row_numbers(X: pd.DataFrame, encoder: BitEncoder) -> None:
+    for (name, column), code in zip(X.items(), encoder.codes_, strict=True):
+        if code.thresholds and column.dtype.kind == "f" and (np.diff(column) == 1).mean() > 0.9:
+            note(
+                f"Column {name!r} counts the rows. If the table is sorted, it gives the target "
+                f"away and both scores are too high; --ignore {name!r} leaves it out."
             )
 
 

@@ -10,7 +10,8 @@ from ..estimators.encoder import BitEncoder
 from ..estimators.model_files import load
 from .columns import read_inputs
 from .console import check_output, counted, listing, note, suggestion
-from .reading import check_header_is_not_data, find_column, match_columns, read_table
+from .misreads import check_header_is_not_data
+from .reading import find_column, match_columns, read_table
 from .writing import write_table
 
 _DEFAULT_SHOTS = 4096

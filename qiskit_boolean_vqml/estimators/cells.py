@@ -1,6 +1,9 @@
 """What a table's cells mean: a number, a piece of text, or nothing."""
 
+import re
 import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +12,8 @@ import pandas as pd
 from ..arrays import Floats, Indices
 
 _LARGEST_EXACT_INTEGER = 2**53
+_FEWEST_DELIBERATE_ROWS = 5
+_LEAST_DELIBERATE_SHARE = 0.02
 _WORDS = {"true": 1.0, "false": 0.0, "nan": np.nan, "": np.nan}
 # Full-width forms, the typographic minus, and characters that have no width.
 _TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {
@@ -31,6 +36,33 @@ def fold(text: str, case_sensitive: bool) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_TO_ASCII))
     return text if case_sensitive else text.casefold()
+
+
+def deliberate_cases(spellings: Iterable[tuple[str, int]]) -> list[str]:
+    """Return spellings whose case seems to carry meaning, as in the genotypes AA, Aa and aa.
+
+    ``spellings`` are one column's texts, with their numbers of rows. Case is taken for an accident
+    if the other spellings are rare, or if it also varies in an ordinary word, such as Red and RED.
+    """
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for text, rows in spellings:
+        groups[fold(text, False)][fold(text, True)] += rows
+    found: list[str] = []
+    for key, counts in groups.items():
+        if len(counts) == 1:
+            continue
+        is_word = len(set(filter(str.isalpha, key))) > 2
+        if is_word and all(map(_is_cased_as_prose, counts)):
+            return []
+        others = counts.total() - max(counts.values())
+        fewest = max(_FEWEST_DELIBERATE_ROWS, _LEAST_DELIBERATE_SHARE * counts.total())
+        if others >= fewest or len(groups) == 1:
+            found = found or sorted(counts)
+    return found
+
+
+def _is_cased_as_prose(text: str) -> bool:
+    return all(word.isupper() or word[1:] == word[1:].lower() for word in re.split(r"[\W_]+", text))
 
 
 def distinct_values(column: Any, name: str) -> tuple[Indices, Values]:

@@ -14,7 +14,7 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, v
 
 from ..arrays import Bits, Floats
 from ..checks import as_choice, as_count, as_sample_weight
-from .cells import Values, distinct_values
+from .cells import Values, deliberate_cases, distinct_values
 from .code_fitting import CodeOptions, fit_code
 from .column_code import ColumnCode, bit_code
 
@@ -24,6 +24,10 @@ _COLUMNS_NAMED = 3
 
 class UnseenValueWarning(UserWarning):
     """A column holds a category, or a missing cell, that its training rows did not have."""
+
+
+class MergedCaseWarning(UserWarning):
+    """Spellings whose letter case seems deliberate are read as one category."""
 
 
 class BitEncoder(TransformerMixin, BaseEstimator):
@@ -41,7 +45,8 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         categorical: Names or indices of columns whose numbers are always categories.
         continuous: Names or indices of columns whose numbers always get thresholds. In other
             columns, up to 8 distinct whole numbers are categories.
-        case_sensitive: Keep ``"Aa"`` and ``"aa"`` apart.
+        case_sensitive: Keep ``"Aa"`` and ``"aa"`` apart. Without it, ``fit`` warns if they look
+            like different codes rather than careless typing.
         handle_unknown: ``"warn"``, ``"ignore"`` or ``"error"``. Unless it is an error, an unseen
             value sets none of its column's bits; where that code means a known value (two
             categories, or thresholds), it is read as the commonest category or the median.
@@ -95,10 +100,7 @@ class BitEncoder(TransformerMixin, BaseEstimator):
                 shares = np.einsum("i,ij->j", weights / weights.sum(), bits).clip(0, 1)
             self.codes_ = tuple(map(bit_code, shares.tolist()))
         else:
-            self.codes_ = tuple(
-                _fit_column(_column(table, i), name, weights, kinds[i], options)
-                for i, name in enumerate(self.column_names_)
-            )
+            self.codes_ = _fit_columns(table, self.column_names_, weights, kinds, options)
         return self
 
     def transform(self, X: Any) -> Bits:
@@ -173,6 +175,8 @@ class BitEncoder(TransformerMixin, BaseEstimator):
 
     def _as_table(self, X: Any, reset: bool) -> Any:
         """Return a matrix, or a DataFrame if the columns have types of their own."""
+        if np.ma.isMaskedArray(X):  # scikit-learn would read what lies under the mask
+            X = np.array(X.tolist(), dtype=object)
         if isinstance(X, pd.DataFrame) and X.size:
             dtype, *others = set(X.dtypes)
             is_matrix = not others and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
@@ -221,18 +225,29 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         )
 
 
-def _fit_column(
-    column: Any, name: str, weights: Floats | None, kind: str, options: CodeOptions
-) -> ColumnCode:
-    places, values = distinct_values(column, name)
-    code = fit_code(places, values, weights, kind, options)
-    if not code.pooled and code.num_levels == 1 and len(set(values.texts)) > 1:
+def _fit_columns(
+    table: Any, names: list[str], weights: Floats | None, kinds: list[str], options: CodeOptions
+) -> tuple[ColumnCode, ...]:
+    codes, merged = [], []
+    for index, (name, kind) in enumerate(zip(names, kinds, strict=True)):
+        places, values = distinct_values(_column(table, index), name)
+        codes.append(code := fit_code(places, values, weights, kind, options))
+        # Identifiers are not worth the search, and nor are columns with one spelling of each text.
+        is_identifier = code.pooled and not code.num_bits
+        num_texts = sum(isinstance(category, str) for category in code.categories)
+        if not (options.case_sensitive or is_identifier) and len(values.texts) > num_texts:
+            rows = np.bincount(places + 1)[values.text_places + 1]
+            if cases := deliberate_cases(zip(values.texts, rows.tolist(), strict=True)):
+                merged.append(f"{cases[:4]} in column {name!r}")
+    if merged:
+        more = f" (and likewise in {len(merged) - 1:,} more)" if len(merged) > 1 else ""
         warnings.warn(
-            f"Column {name!r} is left out, as {sorted(set(values.texts))[:3]} differ only in case. "
-            "If they are different categories, set case_sensitive=True (--case-sensitive).",
-            stacklevel=2,
+            f"{merged[0]} differ only in case, so they are read as ONE category{more}. If case "
+            "matters, as in genotypes, use BitEncoder(case_sensitive=True), or --case-sensitive.",
+            MergedCaseWarning,
+            stacklevel=3,
         )
-    return code
+    return tuple(codes)
 
 
 def _levels(column: Any, code: ColumnCode, name: str) -> NDArray[np.integer]:

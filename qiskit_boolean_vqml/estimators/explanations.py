@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -14,10 +14,12 @@ from ..arrays import Floats
 from ..checks import as_count
 from ..fourier.spectrum import FourierSpectrum
 from .anova import Part, decompose
+from .base import BooleanEstimator
 from .column_code import ColumnCode, bit_code
 
 MAX_CELLS = 2**22
 _NEGLIGIBLE_SHARE = 1e-12
+_SMALL_STEP = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,9 @@ class Effect:
                 f"is {MAX_CELLS:,}. Evaluate the model on the rows of interest instead."
             )
         values = self._part.table().reshape(-1, len(self._outputs))
-        index = pd.MultiIndex.from_product(self._levels, names=self.columns)
+        pairs = zip(self._codes, self.columns, strict=True)
+        levels = [code.level_names(name) for code, name in pairs]
+        index = pd.MultiIndex.from_product(levels, names=self.columns)
         flat_index = index if len(self.columns) > 1 else index.get_level_values(0)
         return pd.DataFrame(values, index=flat_index, columns=list(self._outputs))
 
@@ -52,27 +56,39 @@ class Effect:
         summary = {"columns": list(self.columns), "share": self.share}
         if self._num_cells > MAX_CELLS:
             return {**summary, "where": None, "output": None, "adds": None}
-        values = self._part.table()
+        values, codes = self._part.table(), list(self._codes)
+        for axis, code in enumerate(self._codes):
+            values, codes[axis] = _with_wide_intervals(values, axis, code)
         # The variance that "these levels against all others" explains is the value squared times
         # each level's odds. By frequency alone, a common level would lose to those it differs from.
-        shares = [np.array(code.shares) for code in self._codes]
+        shares = [np.array(code.shares) for code in codes]
         odds = reduce(np.multiply.outer, [own / np.maximum(1 - own, 1e-12) for own in shares])
         variances = values**2 * odds[..., None]
         # Among equals the last, so that a 0/1 column is described by its 1.
         cell = np.argwhere(variances >= variances.max() * (1 - 1e-9))[-1]
-        where = [names[level] for names, level in zip(self._levels, cell[:-1], strict=True)]
+        cases = zip(codes, self.columns, cell[:-1], strict=True)
+        where = [code.level_names(name)[level] for code, name, level in cases]
         output, adds = self._outputs[cell[-1]], float(values[tuple(cell)])
         return {**summary, "where": where, "output": output, "adds": adds}
 
     @property
-    def _levels(self) -> list[list[str]]:
-        return [
-            code.level_names(name) for code, name in zip(self._codes, self.columns, strict=True)
-        ]
-
-    @property
     def _num_cells(self) -> int:
         return math.prod(code.num_levels for code in self._codes) * len(self._outputs)
+
+
+def _with_wide_intervals(values: Floats, axis: int, code: ColumnCode) -> tuple[Floats, ColumnCode]:
+    """Drop the thresholds at which little changes, so that a step is named by its own cut."""
+    intervals = np.moveaxis(values, axis, 0)[: code.num_intervals]
+    steps = np.abs(np.diff(intervals, axis=0)).max(axis=tuple(range(1, values.ndim)), initial=0)
+    cuts = np.flatnonzero(steps > _SMALL_STEP * steps.max(initial=0))
+    if not len(cuts):
+        return values, code
+    starts = [0, *(cuts + 1), *range(code.num_intervals, code.num_levels)]
+    shares = np.maximum(code.shares, _NEGLIGIBLE_SHARE)
+    totals = np.add.reduceat(shares, starts)
+    means = np.add.reduceat(np.moveaxis(values, axis, -1) * shares, starts, axis=-1) / totals
+    thresholds = tuple(code.thresholds[cut] for cut in cuts)
+    return np.moveaxis(means, -1, axis), replace(code, thresholds=thresholds, shares=tuple(totals))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -203,8 +219,8 @@ def explain(
         codes = (bit_code(0.5),) * model.num_bits
         own_names = [f"x{bit}" for bit in range(model.num_bits)]
         spectra, outputs, unit = [model.truncate(max_degree)], ["value"], "value"
-    elif hasattr(model, "fit"):
-        check_is_fitted(model, "qnn_")
+    elif isinstance(model, BooleanEstimator):
+        check_is_fitted(model)
         codes, own_names = model.encoder_.codes_, model.encoder_.column_names_
         units = zip(model.output_scale_.tolist(), model.output_offset_.tolist(), strict=True)
         spectra = [
@@ -216,8 +232,9 @@ def explain(
         outputs, unit = output_names(model)
     else:
         raise TypeError(
-            f"model must be a fitted estimator or a FourierSpectrum, got {type(model).__name__}. "
-            "For a QNN, pass qnn.spectrum(weights)."
+            "model must be a BooleanClassifier, a BooleanRegressor or a FourierSpectrum, got "
+            f"{type(model).__name__}. For a QNN, pass qnn.spectrum(weights); for a Pipeline or a "
+            "search, the fitted model inside it."
         )
     columns = tuple(map(str, own_names if names is None else names))
     if len(columns) != len(codes) or len(set(columns)) != len(codes):

@@ -1,8 +1,9 @@
 """Gate angles as data: a number, or an expression in postfix order."""
 
 import ast
+import cmath
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,19 +28,18 @@ def store_angle(angle: Any, names: Mapping[Parameter, Parameter]) -> float | lis
         return float(angle)
     if not angle.parameters:
         return float(angle.numeric())
-    if angle.is_symbol():
+    if angle.is_symbol() and len(angle.parameters) == 1:  # a + b - a is a symbol too
         return [names[next(iter(angle.parameters))].name]
     # Qiskit's only public view of an expression is its text, so check what is read from that.
     renamed = angle.subs({one: names[one] for one in angle.parameters})
-    parameters = {one.name: one for one in renamed.parameters}
-    point = {one: 0.3 + 0.4 / (2 + i) for i, (_, one) in enumerate(sorted(parameters.items()))}
+    originals = {names[one].name: one for one in angle.parameters}
     try:
         tokens = list(_postfix(ast.parse(str(renamed), mode="eval").body))
         # A parameter that cancels is missing from the text, but is still one of the circuit's.
-        for name in sorted(parameters.keys() - set(tokens)):
+        for name in sorted(originals.keys() - set(tokens)):
             tokens += [name, 0, "*", "+"]
-        value = load_angle(tokens, parameters).bind_all(point)
-        is_same = np.allclose(value, renamed.bind_all(point), 1e-9, 1e-12, equal_nan=True)
+        in_order = [one for _, one in sorted(originals.items())]
+        is_same = _agree(angle, load_angle(tokens, originals), in_order)
     except (SyntaxError, ValueError, KeyError, RecursionError):
         is_same = False
     if not is_same:
@@ -69,6 +69,19 @@ def load_angle(stored: Any, parameters: Mapping[str, Parameter]) -> Any:
             stack.append(parameters[token] if isinstance(token, str) else token)
     (angle,) = stack
     return angle
+
+
+def _agree(first: Any, second: Any, parameters: Sequence[Parameter]) -> bool:
+    """Compare two expressions at small and large values of either sign."""
+    rng = np.random.default_rng(0)
+    for low, high in ((0.1, 0.9), (1.1, 3.0), (-1.0, 1.0), (-3.0, 3.0)):
+        point = dict(zip(parameters, rng.uniform(low, high, len(parameters)), strict=True))
+        expected = first.bind_all(point)
+        if cmath.isfinite(expected) and not cmath.isclose(
+            expected, second.bind_all(point), abs_tol=1e-15
+        ):
+            return False
+    return True
 
 
 def _postfix(node: ast.expr) -> Iterator[Any]:

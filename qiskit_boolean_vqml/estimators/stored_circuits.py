@@ -18,7 +18,12 @@ _standard_gates = cache(get_standard_gate_name_mapping)
 
 def store_circuit(circuit: QuantumCircuit, names: Mapping[Parameter, Parameter]) -> list[Any]:
     """Return a circuit's gates as JSON, with each custom gate replaced by its definition."""
-    return list(_gates(circuit, range(circuit.num_qubits), names))
+    gates = list(_gates(circuit, range(circuit.num_qubits), names))
+    # A parameter that a custom gate takes and its definition ignores is still a bit or a weight.
+    angles = (angle for gate in gates if gate[0] != "unitary" for angle in gate[2:])
+    named = {token for angle in angles if isinstance(angle, list) for token in angle}
+    idle = (name for one in circuit.parameters if (name := names[one].name) not in named)
+    return gates + [["global_phase", [], [name, 0, "*"]] for name in idle]
 
 
 def load_circuit(

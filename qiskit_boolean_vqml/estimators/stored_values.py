@@ -1,6 +1,5 @@
 """Labels, options and encoders as data."""
 
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -52,8 +51,14 @@ def load_value(stored: Any) -> Any:
 
 def store_code(code: ColumnCode) -> dict[str, Any]:
     """Return one column's code as JSON."""
-    values = {field.name: getattr(code, field.name) for field in fields(code)}
-    return {name: store_value(list(v) if isinstance(v, tuple) else v) for name, v in values.items()}
+    return {
+        "thresholds": list(code.thresholds),
+        "categories": store_value(list(code.categories)),
+        "pooled": bool(code.pooled),
+        "has_reference": bool(code.has_reference),
+        "shares": list(code.shares),
+        "case_sensitive": code.case_sensitive,
+    }
 
 
 def load_code(stored: dict[str, Any]) -> ColumnCode:
@@ -71,4 +76,6 @@ def load_code(stored: dict[str, Any]) -> ColumnCode:
     )
     if len(code.shares) != code.num_levels or not code.num_levels:
         raise ValueError(f"a column has {code.num_levels} levels and {len(code.shares)} shares")
+    if list(code.thresholds) != sorted(code.thresholds):
+        raise ValueError(f"the thresholds {code.thresholds!r:.80} do not increase")
     return code

@@ -45,12 +45,15 @@ def plot_layout(
     points = _positions(couplers, target.num_qubits)
 
     extent = np.ptp(points, axis=0)
-    ax = axes_or_new(ax, *np.clip(0.42 * extent + (2.2, 1), (5, 3), 14))
+    inches = 0.42 * extent + (2.2, 1)
+    ax = axes_or_new(ax, *np.clip(inches, (5, 3), 14))
+    # In axes that are too small for the device, full-size qubits would hide the couplers.
+    zoom = min(1, *(1.3 * ax.bbox.size / ax.figure.dpi / inches))
     is_rated = (rates > 0) & (rates < 1)
     unrated = LineCollection(points[couplers[~is_rated]], colors="0.5", linestyles="dotted")
     ax.add_collection(unrated)
     if is_rated.any():
-        shaded = LineCollection(points[couplers[is_rated]], cmap="Greys", linewidths=4)
+        shaded = LineCollection(points[couplers[is_rated]], cmap="Greys", linewidths=4 * zoom)
         shaded.set(array=rates[is_rated], norm=LogNorm(rates[is_rated].min() / 2))
         ax.add_collection(shaded)
         bar = ax.figure.colorbar(shaded, ax=ax, shrink=0.8)
@@ -61,16 +64,20 @@ def plot_layout(
             minor_formatter=NullFormatter(),
         )
 
-    ax.scatter(points[:, 0], points[:, 1], s=220, facecolor="white", edgecolor="0.5", zorder=3)
+    ax.scatter(
+        points[:, 0], points[:, 1], s=220 * zoom**2, facecolor="white", edgecolor="0.5", zorder=3
+    )
     for index, block in enumerate(blocks):
         colour = f"C{index}"
-        ax.scatter(points[block, 0], points[block, 1], s=260, color=colour, zorder=4)
+        ax.scatter(points[block, 0], points[block, 1], s=260 * zoom**2, color=colour, zorder=4)
         inside = points[couplers[np.isin(couplers, block).all(axis=1)]]
-        ax.add_collection(LineCollection(inside, colors=colour, linewidths=9, zorder=1))
+        ax.add_collection(LineCollection(inside, colors=colour, linewidths=9 * zoom, zorder=1))
     used = {qubit for block in blocks for qubit in block}
     for qubit, (x, y) in enumerate(points):
         colour = "white" if qubit in used else "0.25"
-        ax.text(x, y, str(qubit), color=colour, fontsize=7, ha="center", va="center", zorder=5)
+        ax.text(
+            x, y, str(qubit), color=colour, fontsize=7 * zoom, ha="center", va="center", zorder=5
+        )
     ax.update_datalim([points.min(axis=0) - 0.3, points.max(axis=0) + 0.3])
     ax.set_aspect("equal")
     ax.set_axis_off()

@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import openpyxl
@@ -153,15 +154,34 @@ def test_no_input_is_overwritten(run, fitted, tmp_path):
     _, path, model = fitted
     before = path.read_bytes(), model.read_bytes()
     (link := tmp_path / "link.csv").symlink_to(path)
+    (picture := tmp_path / "link.png").symlink_to(model)
     for arguments in (
         ("fit", path, "-o", link),
         ("predict", model, path, "-o", path),
         ("predict", model, path, "-o", model),
-        ("explain", model, "--plot", model),
+        ("explain", model, "--plot", picture),
     ):
         assert "would be overwritten" in run(*arguments, code=1)
     assert "not empty" in run("export", model, "-o", path.parent, code=1)
     assert (path.read_bytes(), model.read_bytes()) == before
+
+
+def test_notes_on_columns_that_mislead(fitted, tmp_path, capsys):
+    table = fitted[0].sort_values("label").assign(id=range(200), gene=["AA", "Aa", "aa", "B"] * 50)
+    table.to_csv(path := tmp_path / "sorted.csv", index=False)
+    with warnings.catch_warnings(action="default"):
+        main(["fit", str(path), "--target", "label"])
+        notes = capsys.readouterr().err
+        assert "--ignore 'id'" in notes
+        assert "--case-sensitive" in notes
+        main(["fit", str(path), "--target", "label", "--ignore", "id", "--no-case-sensitive"])
+        assert not capsys.readouterr().err
+
+
+def test_files_of_an_earlier_export_are_pointed_out(run, fitted, tmp_path, capsys):
+    run("export", fitted[2], "-o", tmp_path)
+    main(["export", str(fitted[2]), "-o", str(tmp_path), "--force", "--format", "qasm3"])
+    assert "earlier export, not this model's: 'circuits.qpy'." in capsys.readouterr().err
 
 
 def test_mistakes_get_one_line(run, fitted, tmp_path):

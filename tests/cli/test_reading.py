@@ -8,7 +8,8 @@ import pytest
 
 from qiskit_boolean_vqml.cli.arguments import build_parser
 from qiskit_boolean_vqml.cli.columns import read_inputs, read_target
-from qiskit_boolean_vqml.cli.reading import check_header_is_not_data, read_table
+from qiskit_boolean_vqml.cli.misreads import check_header_is_not_data
+from qiskit_boolean_vqml.cli.reading import read_table
 
 ROWS = [
     ["colour", "size", "price"],
@@ -101,6 +102,10 @@ def test_the_message_names_the_option_that_works(tmp_path, content, given, remed
         (text(ROWS[:1]), "no rows of data"),
         (text() + text(), "Data row 5 .* repeats"),
         (text().replace("size", "colour"), "several columns named 'colour'"),
+        (text([ROWS[0], ["", "cm", "EUR"], *ROWS[1:]]), "'cm', 'EUR' above numbers.*--header"),
+        (text().replace("ü", "u").encode("utf-16-le"), "--encoding utf-16-le"),
+        (text([ROWS[0], *(["r", *row] for row in ROWS[1:])]), "one cell short"),
+        ('name;mass, kg;y\n"a;b";1,5;u\nc;2,5;v\n', "--delimiter ';'"),
         (text() + "dark, red,1,2\n", "line 6"),
         (text().replace("grün", '"grün'), "unclosed quote"),
         ("a,y\n" + "".join(f"${i},{i % 2}\n" for i in range(30)), r"units or symbols.*'\$0'"),
@@ -110,6 +115,43 @@ def test_the_message_names_the_option_that_works(tmp_path, content, given, remed
 def test_tables_that_are_refused(tmp_path, content, message):
     with pytest.raises(ValueError, match=message):
         read_text(tmp_path, content)
+
+
+def test_a_tsv_file_needs_no_option_whatever_its_cells_hold(tmp_path):
+    assert_is_clean(*read_text(tmp_path, text(delimiter="\t"), name="table.TSV"))
+    X, y, _ = read_text(tmp_path, "family, given\ty\nAl, Bo\tu\nCy, Di\tv\n", name="table.tsv")
+    assert (X["family, given"].tolist(), y) == (["Al, Bo", "Cy, Di"], ["u", "v"])
+
+
+def test_a_word_in_the_first_row_is_no_unit(tmp_path):
+    assert len(read_text(tmp_path, "a,y\n?,u\n1,v\n2,u\n")[0]) == 3
+    assert len(read_text(tmp_path, "a,y\n?,u\n1,v\n2,w\n", "--header")[0]) == 3
+
+
+def test_without_a_header_an_empty_column_shifts_no_other(tmp_path):
+    X, _, _ = read_text(tmp_path, "1,,0,u,\n0,,1,v,\n", "--no-header")
+    assert (list(X), X["x2"].tolist()) == (["x0", "x1", "x2"], [0, 1])
+
+
+def test_rows_between_stray_quotes_are_reported(tmp_path, capsys):
+    read_text(tmp_path, 'a,y\n"two\nlines",u\nb,v\n')
+    assert "quote" not in capsys.readouterr().err
+    read_text(tmp_path, 'a,y\n"b,u\nc,v\n"d,u\ne,v\n')
+    assert "spans 3 lines" in capsys.readouterr().err
+
+
+def test_labels_whose_case_looks_deliberate_are_not_merged_unasked(tmp_path):
+    labels = ["AA", "AA", "Aa", "aa", "BB"] * 5
+    content = "a,y\n" + "".join(f"u,{label}\n" for label in labels)
+    with pytest.raises(ValueError, match=r"'AA', 'Aa', 'aa'.*--no-case-sensitive"):
+        read_text(tmp_path, content)
+    assert read_text(tmp_path, content, "--case-sensitive")[1] == labels
+    assert read_text(tmp_path, content, "--no-case-sensitive")[1] == list(map(str.upper, labels))
+
+
+def test_a_workbooks_numbers_are_not_read_in_a_text_notation(tmp_path):
+    pd.DataFrame({"a": [1.234, 2], "y": ["u", "v"]}).to_excel(tmp_path / "t.xlsx", index=False)
+    assert read(tmp_path / "t.xlsx", "--thousands .")[0]["a"].tolist() == [1.234, 2]
 
 
 def test_an_ambiguous_point_is_not_guessed(tmp_path):

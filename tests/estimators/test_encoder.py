@@ -1,4 +1,5 @@
 import io
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from sklearn.utils import estimator_checks
 
 from qiskit_boolean_vqml import BitEncoder
 from qiskit_boolean_vqml.datasets import tic_tac_toe
-from qiskit_boolean_vqml.estimators.encoder import UnseenValueWarning
+from qiskit_boolean_vqml.estimators.encoder import MergedCaseWarning, UnseenValueWarning
 
 
 def column(*cells):
@@ -86,6 +87,32 @@ def test_lookalikes_stay_apart():
     with pytest.warns(UserWarning, match="differ only in case"):
         BitEncoder().fit(genotypes)
     assert names(BitEncoder(case_sensitive=True).fit(genotypes)) == ["x0=AA", "x0=Aa", "x0=aa"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_reported"),
+    [
+        ({"AA": 160, "Aa": 36, "aa": 2, "--": 9}, True),
+        ({"AaBbCc": 20, "AABBCC": 20, "aabbcc": 20, "none": 20}, True),
+        ({"a": 30, "A": 30, "b": 30, "c": 30}, True),
+        ({"Y": 300, "y": 3, "N": 300}, False),
+        ({"AA": 30, " AA": 30, "AB": 30}, False),
+        ({"Yes": 30, "yes": 30, "No": 30, "no": 30}, False),
+        ({"New York": 30, "NEW YORK": 30, "new york": 30, "Oslo": 30}, False),
+    ],
+)
+def test_case_that_looks_deliberate_is_reported_once(rows, is_reported):
+    cells = np.repeat(list(rows), list(rows.values()))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        BitEncoder().fit(np.c_[cells, cells, cells])
+        BitEncoder(case_sensitive=True).fit(cells[:, None])
+    assert [one.category for one in caught] == [MergedCaseWarning] * is_reported
+    assert all("'x0'" in str(one.message) and "2 more" in str(one.message) for one in caught)
+
+
+def test_masked_cells_are_missing():
+    X = np.ma.masked_array([[0], [1], [1]], [[False], [False], [True]])
+    assert BitEncoder().fit_transform(X).tolist() == [[0, 0], [1, 0], [0, 1]]
 
 
 def test_thresholds_are_quantiles_and_their_names_are_exact():

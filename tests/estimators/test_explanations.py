@@ -113,3 +113,11 @@ def test_bad_arguments():
         explain([1, 2])
     with pytest.raises(ValueError, match="2 different names"):
         explain(FourierSpectrum(2, {}), names=["a", "a"])
+
+
+def test_a_step_in_a_column_of_numbers_is_named_by_its_cut():
+    X = pd.DataFrame({"age": np.tile(np.arange(20), 20)})
+    model = BooleanRegressor(random_state=0).fit(X, 10.0 * (X["age"] > 14) + 0.1 * (X["age"] > 17))
+    summary = explain(model)["age"].to_dict()
+    assert summary["where"] == ["age>14.5"]
+    assert summary["adds"] == pytest.approx(10.04 * 0.75, rel=1e-3)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter, ParameterVector
+from qiskit.circuit import Gate, Parameter, ParameterVector
 from qiskit.circuit import library as gates
 from qiskit.primitives import StatevectorEstimator
 from qiskit.quantum_info import Operator, SparsePauliOp, random_clifford, random_unitary
@@ -142,6 +142,39 @@ def test_angle_expressions(formula):
     assert loaded.bind_all(point) == pytest.approx(angle.bind_all(point), rel=1e-14)
 
 
+def test_a_parameter_that_cancels_is_not_taken_for_the_one_that_stays():
+    a, b = Parameter("x0"), Parameter("x1")
+    for stays, cancels in ((a, b), (b, a)):
+        stored = store_angle(cancels + stays - cancels, {a: a, b: b})
+        assert load_angle(stored, {"x0": a, "x1": b}).bind_all({stays: 2, cancels: 5}) == 2
+
+
+def test_an_angle_is_stored_rightly_or_refused():
+    a, b, c = map(Parameter, ("x0", "w0", "w1"))
+    # The second is flat for small positive values, whichever way its text is read.
+    for angle in (a / -(b * c), (a / -(b * c) * 1e3).exp()):
+        try:
+            stored = store_angle(angle, {a: a, b: b, c: c})
+        except ValueError:
+            continue
+        loaded = load_angle(stored, {one.name: one for one in (a, b, c)})
+        point = {a: 0.001, b: -2.0, c: 3.0}
+        assert loaded.bind_all(point) == pytest.approx(angle.bind_all(point))
+
+
+def test_parameters_that_a_definition_ignores_keep_their_places(path):
+    x, w = ParameterVector("x", 2), ParameterVector("w", 2)
+    circuits = QuantumCircuit(1), QuantumCircuit(1)
+    for circuit, (ignored, used) in zip(circuits, (x, w), strict=True):
+        gate = Gate("mine", 1, [ignored, used])
+        gate.definition = QuantumCircuit(1)
+        gate.definition.ry(used, 0)
+        circuit.append(gate, [0])
+    save(LinearQNN(*circuits, SparsePauliOp("Z")), path, [5.0, 0.3])
+    qnn, weights = load(path)
+    np.testing.assert_allclose(qnn.forward([[1, 0], [0, 1]], weights).ravel(), np.cos([0.3, 1.3]))
+
+
 def test_like_members_are_stored_once(path):
     member = LinearQNN(PhaseEmbedding(2))
     members = [member.with_bits([i % 50, i // 50]) for i in range(1000)]
@@ -231,6 +264,20 @@ def test_files_of_format_1_still_give_their_recorded_values(name):
         X = pd.DataFrame(recorded["rows"])
         values = model.predict_proba(X) if name == "classifier" else model.predict(X)
     np.testing.assert_allclose(values, recorded["values"], atol=1e-9)
+
+
+def test_format_1_still_reads_cells_by_its_own_rules():
+    """A file lists categories but not how cells match them, so that must not change either."""
+    rows = {
+        (" RED", "aa", "2.5", "TRUE", "oslo"): "0010 001 1000 1 100",
+        ("cafe\u0301", "Aa", 2.6, "0.0", "Rome"): "0100 010 1100 0 001",
+        ("007", "AA", "?", " ", None): "1000 100 0001 1 001",
+        ("unseen", "AA ", None, 7, "NEW  York"): "0000 100 1000 1 010",
+        ("nan", "aA", "\u22121e9", False, 3): "0001 000 0000 0 001",
+    }
+    encoder = load(RELEASED / "format_1_encoder.json")
+    bits = encoder.transform(np.array(list(rows), dtype=object))
+    assert ["".join(map(str, row)) for row in bits] == [b.replace(" ", "") for b in rows.values()]
 
 
 def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
