@@ -53,7 +53,13 @@ def expressivity(
     if as_count(output, "output", 0) >= qnn.num_outputs:
         raise ValueError(f"output must be below {qnn.num_outputs}, got {output}.")
     if target is not None and not isinstance(target, FourierSpectrum):
-        target = FourierSpectrum.from_truth_table(target)
+        try:
+            target = FourierSpectrum.from_truth_table(target)
+        except ValueError as error:
+            raise ValueError(
+                f"target must be one FourierSpectrum or a truth table, got {target!r:.60}, whose "
+                f"{error} See FourierSpectrum(num_bits, terms) and FourierSpectrum.from_function."
+            ) from None
     if target is not None and target.num_bits != qnn.num_inputs:
         raise ValueError(
             f"target must be a function of the model's {qnn.num_inputs} inputs, got one of "

@@ -26,7 +26,8 @@ class RepeatedEmbedding(QuantumCircuit):
             form of Herman et al., whose first upload is the plain embedding (for phase, ``V_1`` is
             H on every qubit, and the terms that avoid the first upload vanish). ``"trainable"``
             leaves every angle of the blocks free, which makes a data re-uploading model.
-        reps: The number of CX lines in each later block.
+        reps: The number of CX lines in each later block. The default is 2, and for
+            ``"hadamard"`` at least ``num_qubits - 1``, as fewer would lose more terms.
         seed: Fixes the angles. The same seed gives the same circuit.
         parameter_prefix: The name of the bit parameters.
         weight_prefix: The name of the weights of trainable blocks.
@@ -44,7 +45,7 @@ class RepeatedEmbedding(QuantumCircuit):
         *,
         embedding: str = "phase",
         blocks: str = "generic",
-        reps: int = 2,
+        reps: int | None = None,
         seed: Seed = 0,
         parameter_prefix: str = "x",
         weight_prefix: str = "\N{GREEK SMALL LETTER ALPHA}",
@@ -57,6 +58,8 @@ class RepeatedEmbedding(QuantumCircuit):
                 f"num_qubits must be at most {most} for {num_bits} bits in the {embedding} "
                 f"embedding, got {num_qubits}: the other qubits would hold no bit."
             )
+        if reps is None:
+            reps = max(2, num_qubits - 1) if blocks == "hadamard" else 2
         super().__init__(num_qubits, name="RepeatedEmbedding")
         self._bits = ParameterVector(parameter_prefix, num_bits).params
 

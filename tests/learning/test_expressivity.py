@@ -150,6 +150,8 @@ def test_only_the_members_of_the_output_count():
 def test_bad_and_oversized_requests_are_refused():
     with pytest.raises(ValueError, match="model's 3 inputs, got one of 2 bits"):
         expressivity(PhaseEmbedding(3), [0, 1, 1, 0])
+    with pytest.raises(ValueError, match="target must be one FourierSpectrum"):
+        expressivity(PhaseEmbedding(3), {(0,): 1.0})
     with pytest.raises(ValueError, match="need a target"):
         _ = expressivity(PhaseEmbedding(3)).best_error
     with pytest.raises(ValueError, match="bits from 0 to 2"):
@@ -204,3 +206,9 @@ def test_a_large_basis_drops_just_the_negligible_direction(shape, smallest):
     kept = left[:, : size - (smallest < 1e-10)]
     assert basis.shape == kept.shape
     np.testing.assert_allclose(basis @ basis.T, kept @ kept.T, atol=1e-6)
+
+
+@pytest.mark.parametrize("num_qubits", [4, 5])
+def test_the_hadamard_form_loses_only_the_terms_that_avoid_the_first_upload(num_qubits):
+    found = expressivity(RepeatedEmbedding(2 * num_qubits, num_qubits, blocks="hadamard"))
+    assert found.num_terms == found.rank == 4**num_qubits - (2**num_qubits - 1)
