@@ -96,6 +96,7 @@ def coverings():
 def syntheses():
     for num_bits, count, degree, embedding, max_qubits, form in [
         (200, 25, 4, "phase", None, "pauli"),
+        (200, 25, 4, "phase", 200, "pauli"),
         (200, 25, 4, "qrac", None, "pauli"),
         (200, 25, 4, "qrac", 4, "diagonal"),
         (13, 8_000, 13, "phase", None, "diagonal"),

@@ -102,7 +102,8 @@ class FourierSpectrum:
                 f"{table.shape}. To learn a function from some of its values, fit a model."
             )
         starts = range(0, len(table), CHUNK)
-        largest = max(np.abs(table[start : start + CHUNK]).max() for start in starts)
+        pieces = (table[start : start + CHUNK] for start in starts)
+        largest = max(max(piece.max(), -piece.min()) for piece in pieces)
         noise = 4 * np.finfo(np.float64).eps * largest
         coefficients = walsh_hadamard(table, 1 / len(table))
         for start in starts:

@@ -41,9 +41,9 @@ def synthesize(
     Args:
         spectrum: The function, or a list with one function for each output.
         embedding: ``"phase"`` or ``"qrac"``.
-        max_qubits: The most qubits in a circuit. By default one model has at most 20 and the
-            members of an ensemble 12, so that any simulator can run them, and neither is wider
-            than the embedding of all the bits. A larger degree raises these to the degree.
+        max_qubits: The most qubits in a circuit. By default it is 20, so that any simulator can
+            run it, or what the embedding of all the bits takes if less, but at least the degree.
+            Members of an ensemble then keep to 12, or three times the degree if that is more.
         form: ``"pauli"`` measures a Pauli for each term and has no two-qubit gate.
             ``"diagonal"`` applies a fixed W, as ``UnitaryGate``, and measures I/Z strings.
         observable: A fixed Hermitian observable D, or one for each output. The model is then
@@ -82,7 +82,8 @@ def synthesize(
     if max_qubits is None:
         whole = -(-num_bits // capacity)
         width = max(degree, min(whole, _SINGLE_QUBITS))
-        shared_width = max(degree, min(whole, _MEMBER_QUBITS))
+        # Members not much wider than the terms would be thousands.
+        shared_width = min(width, max(_MEMBER_QUBITS, 3 * degree))
     else:
         width = shared_width = min(int(max_qubits), max(degree, MAX_PAULI_LETTERS // len(terms)))
     per_qubit = capacity

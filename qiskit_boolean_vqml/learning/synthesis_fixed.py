@@ -74,7 +74,14 @@ def synthesize_fixed(
     max_qubits: int | None,
 ) -> LinearQNN | EnsembleQNN:
     """Return a model without weights that has one W^dagger D W for each output."""
-    operators = as_operators(observable)
+    try:
+        operators = as_operators(observable)
+    except TypeError:
+        raise TypeError(
+            "observable must be a SparsePauliOp or a non-empty list of them, got "
+            f"{type(observable).__name__}. Convert a matrix with SparsePauliOp.from_operator, or "
+            "leave the observable out to make its coefficients free."
+        ) from None
     if len(operators) not in (1, len(spectra)):
         raise ValueError(
             f"observable must be one operator, or one for each of the {len(spectra)} spectra, "

@@ -138,6 +138,12 @@ def test_one_model_is_used_up_to_the_width_allowed(num_bits, max_qubits, members
     assert (len(qnn.members), qnn.num_qubits) == (members, qubits)
 
 
+def test_terms_of_high_degree_get_wide_members_and_so_few():
+    f = FourierSpectrum(22, random_terms(np.random.default_rng(0), 22, 1000, 11))
+    qnn, _ = synthesize(f, embedding="phase")
+    assert qnn.num_qubits == 20 and len(qnn.members) < 40
+
+
 @pytest.mark.parametrize("embedding", ["phase", "qrac"])
 def test_large_ensembles_have_few_kinds_and_few_spare_paulis(embedding):
     rng = np.random.default_rng(2)
@@ -207,6 +213,7 @@ CUBIC = FourierSpectrum(6, {(0, 1, 2): 1.0})
         (CUBIC, {"max_qubits": 0}, "max_qubits must be at least 1"),
         (CUBIC, {"form": "dense"}, "form must be one of"),
         (CUBIC, {"exclusive": [(0, 6)]}, "exclusive group"),
+        (CUBIC, {"observable": np.eye(4)}, "observable must be .*from_operator"),
         (CUBIC * 1e308, {}, "overflows"),
         ([CUBIC, FourierSpectrum(5, {})], {}, "same num_bits"),
         ({(0,): 1.0}, {}, "must be a FourierSpectrum"),
