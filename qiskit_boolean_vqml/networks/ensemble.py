@@ -35,9 +35,11 @@ class EnsembleQNN(QNN):
         outputs: Sequence[Sequence[int]] | None = None,
         num_outputs: int | None = None,
     ) -> None:
-        given = list(members)
+        given = list(members) if isinstance(members, Iterable) else []
         if not given or not all(isinstance(member, QNN) for member in given):
-            raise ValueError(f"members must be one or more QNNs, got {given!r:.200}.")
+            raise ValueError(
+                f"members must be a list of one or more QNNs, got {given or members!r:.200}."
+            )
         fed = _outputs_fed(given, outputs)
         needed = 1 + max(map(max, fed))
         self.num_outputs = (
@@ -130,6 +132,11 @@ def _outputs_fed(
                 "Pass outputs to say which of the ensemble's outputs each one feeds."
             )
         return [tuple(range(counts[0]))] * len(members)
+    outputs = list(outputs)
+    if not all(isinstance(listed, Iterable) for listed in outputs):
+        raise TypeError(
+            f"outputs must hold a list for each member, such as [[0], [1]], got {outputs!r:.100}."
+        )
     fed = [tuple(as_count(one, "each of outputs", 0) for one in listed) for listed in outputs]
     if [len(listed) for listed in fed] != counts:
         raise ValueError(

@@ -70,3 +70,11 @@ def test_an_ensemble_with_too_many_weights_is_refused():
         EnsembleQNN.covering(500, 6, embedding="phase", num_qubits=500)
     with pytest.raises(ValueError, match="fewer terms"):
         EnsembleQNN.covering(20_000, zip(range(20_000)), embedding="phase", num_qubits=20_000)
+
+
+def test_a_lone_member_and_flat_outputs_are_explained():
+    member = EnsembleQNN.covering(3, 1, embedding="qrac", num_qubits=1).members[0]
+    with pytest.raises(ValueError, match="members must be a list of one or more QNNs, got <Linear"):
+        EnsembleQNN(member)
+    with pytest.raises(TypeError, match="outputs must hold a list for each member"):
+        EnsembleQNN([member, member], outputs=[0, 1])
