@@ -60,7 +60,12 @@ def run() -> str:
         *(_beside_memory(f"QRAC, {n} bits", QRACEmbedding(n), n, fill) for n in (15, 60, 600)),
         _beside_memory("Repeated phase, 16 bits on 4 qubits", RepeatedEmbedding(16, 4), 16, fill),
     ]
-    for num_bits, degree, kind in ((16, 3, "phase"), (16, 3, "qrac"), (40, 2, "qrac")):
+    for num_bits, degree, kind in (
+        (16, 3, "qrac"),
+        (40, 2, "qrac"),
+        (40, 2, "phase"),
+        (40, 3, "qrac"),
+    ):
         qnn = EnsembleQNN.covering(num_bits, degree, embedding=kind, num_qubits=3)
         name = f"{len(qnn.members)} {kind} members, {num_bits} bits"
         large.append(_beside_memory(name, qnn, num_bits, fill))

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import fsum
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ..arrays import Bits, Floats
 from ..engine.jit import kernel
+from ..engine.lanes import popcount
 from ..fourier.bits import pack_rows
 from ..fourier.terms import Term
 
@@ -21,12 +21,6 @@ _UNROLLED = 4
 _WORDS_PER_LOOK_UP = 5
 _MANTISSA = 2.0**44  # weights that agree this far are counted together
 _ORTHOGONAL = 1 << 62
-
-
-@intrinsic
-def popcount(_context: Any, word: Any) -> Any:
-    """Count the set bits of a word, inside a kernel."""
-    return word(word), lambda _context, builder, _signature, words: builder.ctpop(words[0])
 
 
 class TripleCounts:
@@ -53,7 +47,7 @@ class TripleCounts:
 
     def _packed(self, rows: Bits) -> Words:
         padded = np.pad(rows, [(0, 0), (0, 1)])
-        planes = np.array([pack_rows(padded.take(axis, axis=1)) for axis in self._columns])
+        planes = np.array([pack_rows(padded[:, axis]) for axis in self._columns])
         return np.ascontiguousarray(planes.transpose(2, 0, 1))
 
     def fill(

@@ -1,6 +1,7 @@
 """Gram matrices of product states, each member by the cheapest of three closed forms."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,6 +21,7 @@ _TABLE_BITS = 12  # 32 KiB, so that it stays in the first-level cache
 _MIRROR_COST = 2.0  # of copying an entry across the diagonal, in look-ups
 _LISTING_COST = 4000  # of listing one term, likewise
 _ROUNDING = 1e-14
+_NO_WEIGHT = 1e-16
 _QRAC = 1 - cube(3).sum(axis=1) / 3
 
 
@@ -85,18 +87,30 @@ class ProductKernel:
 
     def _parts_for(self, num_entries: int) -> list[_Part]:
         """Count the small members' parities instead, if that repays listing them."""
+        *others, last = self._parts
+        if (last.cost - 1) * num_entries < self._listing_cost:
+            return self._parts
+        return [*others, min(last, self._parities, key=lambda part: part.cost)]
+
+    @cached_property
+    def _spectra(self) -> dict[int, Floats]:
+        """The Fourier weights of each of the small members' tables, which like members share."""
+        shared = {id(table.values): table.values for table in self._small}
+        spectra = {key: walsh_hadamard(values, 1 / len(values)) for key, values in shared.items()}
+        return {key: np.where(np.abs(one) > _NO_WEIGHT, one, 0.0) for key, one in spectra.items()}
+
+    @cached_property
+    def _listing_cost(self) -> float:
         if not self._small or any(table.columns is None for table in self._small):
-            return self._parts
-        *others, look_ups = self._parts
-        spectra = {id(table.values): table.values for table in self._small}
-        places = {key: _parity_places(values) for key, values in spectra.items()}
-        count = sum(len(places[id(table.values)]) for table in self._small)
-        if (look_ups.cost - 1) * num_entries < _LISTING_COST * count:
-            return self._parts
-        parities = ParityCounts(
-            term for table in self._small for term in _parities(table, places[id(table.values)])
+            return np.inf
+        counts = [np.count_nonzero(self._spectra[id(table.values)]) for table in self._small]
+        return float(_LISTING_COST * sum(counts))
+
+    @cached_property
+    def _parities(self) -> _Part:
+        return ParityCounts(
+            term for table in self._small for term in _terms(table, self._spectra[id(table.values)])
         )
-        return [*others, parities if parities.cost < look_ups.cost else look_ups]
 
 
 def _qrac_triples(qubits: Sequence[Table]) -> Indices | None:
@@ -110,22 +124,14 @@ def _qrac_triples(qubits: Sequence[Table]) -> Indices | None:
     return triples
 
 
-def _parity_places(values: Floats) -> list[tuple[list[int], float]]:
-    """Return a table's Fourier terms, as places among its variables, with their weights."""
-    weights = walsh_hadamard(values, 1 / len(values))
-    patterns = cube(len(values).bit_length() - 1)
-    return [
-        (np.flatnonzero(patterns[mask]).tolist(), float(weights[mask]))
-        for mask in np.flatnonzero(np.abs(weights) > _ROUNDING / 100)
-    ]
-
-
-def _parities(table: Table, terms: list[tuple[list[int], float]]) -> Iterator[tuple[Term, float]]:
-    columns = table.columns or []
-    for places, weight in terms:
+def _terms(table: Table, spectrum: Floats) -> Iterator[tuple[Term, float]]:
+    """Yield a table's Fourier terms, in which a column read twice cancels, and their weights."""
+    masks, columns = np.flatnonzero(spectrum), table.columns or ()
+    for mask, weight in zip(masks.tolist(), spectrum[masks].tolist(), strict=True):
         odd: set[int] = set()
-        for place in places:
-            odd ^= {columns[place]}
+        for place, column in enumerate(columns):
+            if mask >> place & 1:
+                odd ^= {column}
         yield tuple(sorted(odd)), weight
 
 
