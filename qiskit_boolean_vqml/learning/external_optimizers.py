@@ -90,6 +90,9 @@ class _Functions:
         self._valued: bytes | None = None  # the last point, if only its value was asked for
         self._differentiated: tuple[bytes | None, float] = (None, 0.0)
         self._process = os.getpid()
+        # Without a gradient, it takes about one point for each weight to find a way down.
+        self._patience_with_gradients = monitor.patience
+        monitor.patience *= -(-num_weights // cost.num_batches)
 
     def value(self, x: ArrayLike) -> float | Floats:
         points = self._points(x)  # Qiskit's optimizers may group several
@@ -105,6 +108,7 @@ class _Functions:
         return losses[0] if len(losses) == 1 else np.array(losses)
 
     def gradient(self, x: ArrayLike) -> Floats:
+        self._monitor.patience = self._patience_with_gradients
         (point,) = self._points(x)
         key = point.tobytes()
         is_new = key != self._valued

@@ -110,7 +110,8 @@ def learn_junta(
         y: Real numbers, in one column or several. The model's outputs are in the same units, so
             0/1 labels or one-hot classes give probabilities.
         k: The number of bits, up to 12 (6 without screening). By default it is the smallest
-            that does about as well as any on validation rows.
+            that does about as well as any on validation rows. With screening it is raised if
+            that makes the data a junta and does no worse there.
         embedding: ``"phase"`` or ``"qrac"``.
         screening: Whether to start from bits proposed by classical Fourier screening. Without
             it the network searches all columns alone, which is slower and needs more rows.
@@ -146,6 +147,7 @@ def learn_junta(
     if screening:
         if k is None:
             k, errors = _pick_k(data, lambda part: screen(part, largest, seed)[1:], _FOLDS, seed)
+            k = _first_junta(tables, k, errors, seed)
         bits = screened = screen(tables, k, seed)[k]
         runs = 0
         if k <= _MAX_REFINED_K and k < tables.num_bits:
@@ -226,6 +228,19 @@ def _pick_k(
     deviations = (squares - squares[errors.argmin()] - excess[:, None]) * shares
     margins = 2 * np.linalg.norm(deviations, axis=1) + 1e-12 * data.targets.var(axis=0).mean()
     return 1 + int(np.argmax(excess <= margins)), dict(enumerate(errors.tolist(), 1))
+
+
+def _first_junta(tables: Tables, k: int, errors: dict[int, float], seed: int) -> int:
+    """Return the smallest size from k up that validates as well and is a junta, or else k.
+
+    Exceptions to a rule can be too few to matter on held-out rows, and yet be beyond doubt.
+    """
+    for size, error in errors.items():
+        if size >= k and error <= errors[k]:
+            bits = screen(tables, size, seed)[size]
+            if junta_evidence.verdict(tables, bits, seed).is_junta:
+                return size
+    return k
 
 
 def _frozen_model(bits: Subset, num_inputs: int, num_outputs: int, embedding: str) -> LinearQNN:

@@ -55,6 +55,7 @@ class Monitor:
         validation_history: The validation loss after each epoch.
         best: The weights worth keeping so far, and their training loss.
         latest: The weights of the last step.
+        patience: How many validation losses in a row may fail to be the lowest.
     """
 
     def __init__(
@@ -73,7 +74,7 @@ class Monitor:
         self.best = (start, math.inf)
         self.latest = start
         self._max_iter = math.inf if max_iter is None else max_iter
-        self._epoch, self._validate, self._patience = epoch, validate, patience
+        self._epoch, self._validate, self.patience = epoch, validate, patience
         self._callback, self._progress = callback, progress
         self._lowest = math.inf
         self._checks_at_lowest = 0
@@ -110,7 +111,7 @@ class Monitor:
                 raise StopTraining("callback") from None
         if steps >= self._max_iter:
             raise StopTraining("max_iter")
-        if len(self.validation_history) - self._checks_at_lowest >= self._patience:
+        if len(self.validation_history) - self._checks_at_lowest >= self.patience:
             raise StopTraining("validation")
 
     def require_finite(self, number: float, name: str = "loss") -> None:

@@ -73,7 +73,8 @@ def train(
         restarts: How many starts to try.
         validation: The fraction of rows to hold out, or ``(X, y)`` or ``(X, y, sample_weight)``.
             The weights with the lowest validation loss are returned.
-        patience: Stop after this many epochs without a lower validation loss.
+        patience: Stop after this many epochs without a lower validation loss. An optimizer
+            that uses no gradient gets at least one evaluation per weight for each of them.
         diagnose: Whether to warn when a fit is poor because terms are out of the model's reach.
             A run cut short by your ``max_iter`` or callback is not judged.
         progress: Whether to show a bar; by default after two seconds, in a terminal.

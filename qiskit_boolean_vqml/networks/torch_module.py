@@ -1,5 +1,7 @@
 """A QNN as a PyTorch layer. This module needs the ``torch`` extra."""
 
+from __future__ import annotations  # lets the manual build with a stand-in for torch
+
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,8 @@ class TorchQNN(torch.nn.Module):
         seed: Seed = None,
         dtype: torch.dtype | None = None,
     ) -> None:
+        if not isinstance(qnn, QNN):
+            raise TypeError(f"qnn must be a LinearQNN, EnsembleQNN or JuntaQNN, got {qnn!r}.")
         super().__init__()
         if initial_weights is None:
             initial_weights = qnn.initial_weights(
@@ -103,7 +107,9 @@ class _Expectations(torch.autograd.Function):
 
 
 def _to_numpy(values: Any) -> np.ndarray:
-    return values.numpy(force=True) if torch.is_tensor(values) else np.asarray(values)
+    if not torch.is_tensor(values):
+        return np.asarray(values)
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
 
 
 def _checked(weight: torch.Tensor) -> np.ndarray:

@@ -128,6 +128,13 @@ def test_k_is_picked_on_validation_rows(k):
     assert result.validation_errors[k] == pytest.approx(0.01, rel=0.25)
 
 
+def test_k_grows_to_cover_a_few_exceptions():
+    X, y, bits = planted(0, 12, MAJORITY, rows=4000)
+    exceptions = np.isin(np.arange(4000), np.flatnonzero(X[:, bits].sum(axis=1) == 0)[:5])
+    result = learn_junta(np.column_stack([X, exceptions]), y | exceptions, seed=0)
+    assert (result.bits, result.is_junta) == ((*bits, 12), True)
+
+
 def test_k_is_picked_without_screening_too():
     X, y, bits = planted(0, 10, MAJORITY, rows=400)
     assert learn_junta(X, y, screening=False, seed=0).bits == bits
@@ -141,9 +148,10 @@ def not_juntas():
     yield X, majority + 0.01 * X[:, 7], "also depends on bit 7"
     yield X, majority + 0.2 * (X[:, 8:12].sum(axis=1) % 2), r"parity of bits \(8, 9, 10, 11\)"
     yield X, rng.integers(0, 2, 1000), "by chance"
-    rare = np.column_stack([X, (majority == 0) & (np.cumsum(X[:, :3].sum(axis=1) == 0) < 7)])
-    rare[X[:, :3].any(axis=1), 20] = 0
-    yield rare, majority | rare[:, 20], "also depends on bit 20"  # six exceptions to the rule
+    corner = ~X[:, :3].any(axis=1)
+    exceptions = corner & (np.cumsum(corner) <= 4)
+    marked = np.column_stack([X, np.where(corner, exceptions, X[::-1, 19])])
+    yield marked, majority | exceptions, "also depends on bit 20"
     twice = np.tile(cube(10), (2, 1))
     yield twice, twice[:, :3].sum(axis=1) // 2 + 0.1 * (twice.sum(axis=1) % 2), "equal rows"
 

@@ -300,6 +300,13 @@ def test_validation_stops_overfitting_and_returns_its_best_weights():
     assert min(checks) < 0.8 * score(run().weights)
 
 
+def test_validation_waits_for_an_optimizer_without_gradients_but_not_for_others(qnn):
+    run = functools.partial(train, qnn, X, Y, patience=3, seed=0, diagnose=False)
+    assert run(optimizer=optimizers.COBYLA(200), validation=0.25).loss < 0.1 * Y.var()
+    checks = run(optimizer=optimizers.ADAM(lr=0.1), validation=(X, -Y)).validation_history
+    assert len(checks) - 1 - np.argmin(checks) == 3
+
+
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, ConnectionError])
 @pytest.mark.parametrize("name", ["lbfgs", "adam", "SPSA"])
 def test_an_interruption_keeps_the_best_weights_of_all_restarts(qnn, name, failure):

@@ -89,3 +89,10 @@ def test_inputs_that_want_a_gradient_or_are_not_bits_are_refused():
         layer(ROWS.float().requires_grad_())
     with pytest.raises(ValueError, match="only 0 and 1"):
         layer(0.5 * ROWS)
+
+
+def test_bfloat16_bits_are_read_and_other_models_refused():
+    layer = TorchQNN(two_outputs(), seed=0)
+    torch.testing.assert_close(layer(ROWS.bfloat16()), layer(ROWS))
+    with pytest.raises(TypeError, match="qnn must be"):
+        TorchQNN(default_ansatz(2))
