@@ -10,6 +10,7 @@ from qiskit.circuit import Parameter, ParameterExpression
 from ..arrays import Floats
 
 _MAX_MONOMIALS = 4096
+_MAX_DEGREE = 4  # multiplying out longer products is slow, and their terms cancel away digits
 
 Polynomial: TypeAlias = dict[tuple[Parameter, ...], float]
 
@@ -44,12 +45,12 @@ class Formula(NamedTuple):
         """Return its derivative by each of its parameters, shaped (rows, parameters)."""
         try:
             slopes = [self.expression.gradient(one) for one in self.parameters]
-        except RuntimeError as error:
+            return evaluate_expressions(slopes, self.parameters, table[:, self.indices])
+        except (RuntimeError, ValueError) as error:
             raise ValueError(
-                f"The angle {self.expression} has no derivative ({error}). Rewrite it, or train "
-                "with an optimizer that needs no gradient."
+                f"The angle {self.expression} has no derivative here ({error}). Rewrite it, or "
+                "train with an optimizer that needs no gradient."
             ) from None
-        return evaluate_expressions(slopes, self.parameters, table[:, self.indices])
 
 
 def constant_angle(value: float) -> Angle:
@@ -137,8 +138,10 @@ def _by_name(parameters: Iterable[Parameter]) -> tuple[Parameter, ...]:
     return tuple(sorted(parameters, key=lambda parameter: parameter.name))
 
 
-def _expand(value: Any) -> Polynomial | None:
+def _expand(value: Any, max_degree: int = _MAX_DEGREE) -> Polynomial | None:
     """Write an expression as a polynomial that is linear in each parameter, if it is one."""
+    if not max_degree and getattr(value, "parameters", None):
+        return None
     if isinstance(value, Parameter):
         return {(value,): 1.0}
     polynomial: Polynomial = {}
@@ -151,7 +154,7 @@ def _expand(value: Any) -> Polynomial | None:
             value = value.bind({parameter: 0})
         except (RuntimeError, ZeroDivisionError):  # sign() has no derivative, t / t no value at 0
             return None
-        part = _expand(slope)
+        part = _expand(slope, max_degree - 1)
         if part is None or len(polynomial) + len(part) > _MAX_MONOMIALS:
             return None
         polynomial.update({(parameter, *factors): scale for factors, scale in part.items()})

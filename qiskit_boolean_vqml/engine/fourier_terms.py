@@ -61,11 +61,9 @@ class FourierReader:
         for terms, values in self._cheapest(parameters, max_degree):
             yield terms, np.where(np.abs(values) > noise, values, 0.0)
 
-    def coefficients(self, parameters: Floats, terms: Indices) -> Floats:
-        """Return the (members, terms) coefficients of terms that have no padding."""
-        chosen = np.zeros((len(terms), self._tape.num_inputs), dtype=np.uint8)
-        np.put_along_axis(chosen, terms, 1, axis=1)
-        inside = chosen[:, self._inputs].sum(axis=1) == terms.shape[1]
+    def coefficients(self, parameters: Floats, chosen: Bits) -> Floats:
+        """Return the (members, terms) coefficients of terms given as masks over the inputs."""
+        inside = chosen[:, self._inputs].sum(axis=1) == chosen.sum(axis=1)
         sweep = self._sweep and self._sweep.compiled()
         if sweep is None or self._product is None:
             table = self._transformed_table(parameters)
@@ -91,7 +89,9 @@ class FourierReader:
                 listed = itertools.combinations(self._inputs, degree)
                 while part := list(itertools.islice(listed, _ROWS_AT_ONCE)):
                     terms = np.array(part, dtype=np.int64)
-                    yield terms, self.coefficients(parameters, terms)
+                    chosen = np.zeros((len(terms), self._tape.num_inputs), dtype=np.uint8)
+                    np.put_along_axis(chosen, terms, 1, axis=1)
+                    yield terms, self.coefficients(parameters, chosen)
         else:
             table, inputs = self._transformed_table(parameters), np.array(self._inputs, np.int32)
             for start, held in _cube_in_parts(num_bits):

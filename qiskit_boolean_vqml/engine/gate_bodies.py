@@ -3,11 +3,12 @@
 import numpy as np
 from qiskit.circuit import (
     AnnotatedOperation,
+    CircuitInstruction,
     Operation,
     QuantumCircuit,
     SessionEquivalenceLibrary,
 )
-from qiskit.circuit.library import PauliEvolutionGate, PermutationGate
+from qiskit.circuit.library import PauliEvolutionGate, PermutationGate, UnitaryGate
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Clifford, Operator, PauliList, SparseObservable, SparsePauliOp
 from qiskit.synthesis import synth_permutation_basic
@@ -51,7 +52,8 @@ def _known_body(operation: Operation, is_bound: bool) -> QuantumCircuit | None:
         return _evolution(operation, is_bound)
     if isinstance(operation, AnnotatedOperation):
         if not is_bound or operation.num_qubits > _MAX_ANNOTATED_MATRIX_QUBITS:
-            body.append(operation, body.qubits)
+            base = _spelled_out(operation.base_op)
+            body.append(AnnotatedOperation(base, operation.modifiers), body.qubits)
             return HighLevelSynthesis(
                 basis_gates=["u", "cx", "unitary"],
                 equivalence_library=SessionEquivalenceLibrary,
@@ -61,6 +63,17 @@ def _known_body(operation: Operation, is_bound: bool) -> QuantumCircuit | None:
         return getattr(operation, "definition", None)
     body.unitary(Operator(operation), body.qubits)
     return body
+
+
+def _spelled_out(operation: Operation) -> Operation:
+    """Return the operation as basic gates, which synthesis cannot replace by an approximation."""
+    if isinstance(operation, UnitaryGate) or CircuitInstruction(operation).is_standard_gate():
+        return operation
+    body = body_of(operation)
+    spelled = body.copy_empty_like()
+    for instruction in body.data:
+        spelled.append(_spelled_out(instruction.operation), instruction.qubits)
+    return spelled.to_gate()
 
 
 def _evolution(gate: PauliEvolutionGate, is_bound: bool) -> QuantumCircuit:

@@ -34,6 +34,7 @@ _MAX_EXPLORED_ENTRIES = 1e6
 _REMEMBERED_CHOICES = 64
 _ALWAYS_TOGETHER_QUBITS = 10
 _PART_COST = 20e3
+_TRIAL_ENTRIES = 2e5
 
 
 class Planner:
@@ -70,6 +71,9 @@ class Planner:
         depth = len(measurement.tape.gates) / width
         apart = sum(_PART_COST + 2 * depth * size * 2.0 ** min(size, 400) for size, _ in groups)
         if len(groups) == 1 or self.estimate(1, len(WIDE)) < 2 * apart:
+            return together
+        sparse = self.sweep.compiled(_TRIAL_ENTRIES)
+        if sparse is not None and job_cost(sparse, 1, len(WIDE)) < 2 * apart:
             return together
         return [np.array(paulis) for _, paulis in groups]
 

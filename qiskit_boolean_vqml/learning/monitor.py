@@ -33,7 +33,7 @@ class Progress:
         if time.monotonic() < self._due:
             return
         if self._bar is None:
-            from tqdm.auto import tqdm
+            from tqdm import tqdm
 
             self._bar = tqdm(desc="Training", initial=self._count - 1, **self._options)
         self._bar.set_postfix_str(f"loss={loss:.4g}", refresh=False)

@@ -12,6 +12,7 @@ from qiskit.transpiler import PassManager
 from ..arrays import Floats, Seed
 from ..checks import as_bits, as_count, as_weights
 from ..fourier.spectrum import FourierSpectrum
+from ..fourier.terms import as_term
 from . import spectra
 from .engine_evaluator import EngineEvaluator
 from .evaluator import BoundRows, Evaluator
@@ -132,7 +133,7 @@ class QNN:
 
     def bind(self, X: ArrayLike) -> BoundRows:
         """Prepare rows once, to evaluate them at many weights."""
-        return self.evaluator.bind(as_bits(X, self.num_inputs))
+        return self.evaluator.bind(as_bits(X, self.num_inputs).copy())  # X may be refilled
 
     def objective(
         self,
@@ -168,10 +169,12 @@ class QNN:
         return spectra.fourier_spectrum(members, self.num_inputs, max_degree)
 
     def coefficient(self, weights: ArrayLike | None, term: Iterable[int], output: int = 0) -> float:
-        """Return one exact Fourier coefficient, at the cost of about one row of ``forward``."""
-        bits = frozenset(as_count(bit, "each bit of term", 0) for bit in term)
-        if any(bit >= self.num_inputs for bit in bits):
-            raise ValueError(f"term must hold bits below {self.num_inputs}, got {sorted(bits)}.")
+        """Return one exact Fourier coefficient.
+
+        It costs about one row of ``forward`` if each qubit starts from its own bits, as in the
+        phase and QRAC embeddings. Other circuits need a truth table, of at most 24 bits.
+        """
+        bits = as_term(term, self.num_inputs)
         return spectra.fourier_coefficient(self._members_feeding(output, weights), bits)
 
     def pubs(self, X: ArrayLike, weights: ArrayLike | None, *, gradient: bool = False) -> list[Any]:

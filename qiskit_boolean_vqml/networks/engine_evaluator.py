@@ -22,7 +22,10 @@ class EngineEvaluator(Evaluator):
 
     def __init__(self, placements: Sequence[Placement], num_outputs: int, num_weights: int) -> None:
         self.num_outputs, self.num_weights = num_outputs, num_weights
-        self.groups = groups_of(placements)
+        self._placements, self.groups = placements, groups_of(placements)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return EngineEvaluator, (self._placements, self.num_outputs, self.num_weights)
 
     @property
     def is_noisy(self) -> bool:

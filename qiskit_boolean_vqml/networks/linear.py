@@ -175,6 +175,16 @@ def _laid_out(
 
     def place(operator: SparsePauliOp) -> SparsePauliOp:
         if operator.num_qubits == width and observables is not None:
+            if (
+                layout is not None
+                and logical_width == width
+                and layout.final_index_layout() != list(range(width))
+            ):
+                raise ValueError(
+                    "embedding has a layout that permutes its qubits, so it is unclear whether "
+                    "observables name the logical or the physical ones. Pass the circuit as it "
+                    "was before transpiling, logical observables, and a pass_manager."
+                )
             return operator
         if operator.num_qubits != logical_width:
             raise ValueError(

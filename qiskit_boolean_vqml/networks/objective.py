@@ -15,7 +15,7 @@ class Objective:
 
     def __init__(self, evaluator: Evaluator, num_weights: int, rows: Bits, targets: Targets):
         distinct, places = distinct_rows(rows)
-        self._num_weights = num_weights
+        self._evaluator, self._num_weights, self._distinct = evaluator, num_weights, distinct
         self._targets = targets.merged(places, len(distinct))
         self._rows = evaluator.bind(distinct)
         self._loss_and_gradient = self._rows.loss_function(self._targets)
@@ -27,6 +27,9 @@ class Objective:
         """Return the loss alone, which on an estimator needs no shifted circuits."""
         values = self._rows.values(as_weights(weights, self._num_weights))
         return self._targets.loss_and_cotangent(values)[0]
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Objective, (self._evaluator, self._num_weights, self._distinct, self._targets)
 
 
 def as_targets(

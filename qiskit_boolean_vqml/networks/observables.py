@@ -89,7 +89,10 @@ def as_operators(observables: SparsePauliOp | Sequence[SparsePauliOp]) -> list[S
             "observables must be a SparsePauliOp, a non-empty list of them or a "
             f"TrainableObservable, got {observables!r}."
         )
-    operators = [SparsePauliOp(one) for one in listed]
+    try:
+        operators = [SparsePauliOp(one) for one in listed]
+    except QiskitError as error:
+        raise ValueError(f"observables must be labels of I, X, Y and Z, got {listed}.") from error
     if any(operator.coeffs.dtype == object for operator in operators):
         raise ValueError(
             "observables must have numeric coefficients, got parameters. "

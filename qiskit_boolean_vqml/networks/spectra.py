@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Indices
+from ..arrays import Bits, Floats, Indices
 from ..engine.fourier_terms import FourierReader, reader_for
 from ..engine.operator_terms import cancel_pairs
+from ..fourier.bits import cube
 from ..fourier.spectrum import FourierSpectrum
+from ..fourier.terms import Term
 from .member import Placement, group_by_kind
+
+_MAX_REPEATS = 16
 
 
 class Summand(NamedTuple):
@@ -56,20 +60,30 @@ def fourier_spectrum(
     )
 
 
-def fourier_coefficient(parts: Sequence[Summand], term: frozenset[int]) -> float:
+def fourier_coefficient(parts: Sequence[Summand], term: Term) -> float:
     """Return one coefficient of a sum."""
-    total, wanted = 0.0, np.array(sorted(term), dtype=np.int64)
+    total = 0.0
     for reader, bits, parameters in parts:
-        holds = (bits[:, :, None] == wanted).any(axis=1).all(axis=1)
+        holds = (bits[:, :, None] == np.array(term)).any(axis=1).all(axis=1)
         for columns, own in zip(bits[holds], parameters[holds], strict=True):
-            member = Summand(reader, columns[None], own[None])
-            if member.repeats_columns:
-                total += fourier_spectrum([member], columns.max() + 1, len(term))[tuple(wanted)]
-            else:
-                total += reader.coefficients(
-                    own[None], np.flatnonzero(np.isin(columns, wanted))[None]
-                )[0, 0]
+            total += reader.coefficients(own[None], _own_terms(columns, term)).sum()
     return float(total)
+
+
+def _own_terms(columns: Indices, term: Term) -> Bits:
+    """Return, as masks, the sets of a member's inputs that hold just the term's columns oddly."""
+    _, first, places = np.unique(columns, return_index=True, return_inverse=True)
+    repeats = np.setdiff1d(np.arange(len(columns)), first)
+    if len(repeats) > _MAX_REPEATS:
+        raise ValueError(
+            f"A member reads {len(repeats)} columns a second time, and coefficient() takes at "
+            f"most {_MAX_REPEATS}. Use spectrum()."
+        )
+    masks = np.zeros((2 ** len(repeats), len(columns)), dtype=np.uint8)
+    masks[:, first], masks[:, repeats] = np.isin(columns[first], term), cube(len(repeats))
+    for repeat in repeats:
+        masks[:, first[places[repeat]]] ^= masks[:, repeat]
+    return masks
 
 
 def _terms_in_columns(part: Summand, max_degree: int | None) -> list[tuple[Indices, Floats]]:

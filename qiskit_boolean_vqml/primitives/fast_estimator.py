@@ -74,7 +74,7 @@ class FastEstimator(BaseEstimatorV2):
 
     def _result(self, pub: EstimatorPub, values: Floats) -> PubResult:
         if pub.precision:
-            values = self._rng.normal(values, pub.precision)
+            values = self._rng.normal(values, as_reals(pub.precision, "precision"))
         stds = np.full(pub.shape, float(pub.precision))
         return PubResult(
             DataBin(evs=values.reshape(pub.shape), stds=stds, shape=pub.shape),

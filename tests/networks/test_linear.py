@@ -143,6 +143,28 @@ def test_observables_follow_the_layout_of_a_transpiled_circuit():
         )
 
 
+def test_observables_that_could_be_logical_or_physical_are_refused():
+    swapped = transpile(
+        QRACEmbedding(6), coupling_map=CouplingMap.from_line(2), initial_layout=[1, 0]
+    )
+    with pytest.raises(ValueError, match="logical or the physical"):
+        LinearQNN(swapped, observables=SparsePauliOp("XZ"))
+
+
+def test_bound_rows_and_objectives_keep_their_own_data():
+    qnn, rows = small_model(), cube(6)
+    weights, bound, objective = (
+        qnn.initial_weights(0),
+        qnn.bind(rows),
+        qnn.objective(rows, rows[:, 0]),
+    )
+    expected = qnn.forward(rows, weights)
+    rows[:] = 0
+    np.testing.assert_allclose(bound.values(weights), expected, atol=1e-14)
+    loss = np.mean((expected[:, 0] - cube(6)[:, 0]) ** 2)
+    assert pickle.loads(pickle.dumps(objective))(weights)[0] == pytest.approx(loss)
+
+
 def log_softmax(values):
     return values - np.log(np.exp(values).sum(axis=1, keepdims=True))
 

@@ -150,8 +150,7 @@ def test_deep_blocks_side_by_side_cost_no_more_than_each_alone():
 def test_term_by_term_sweeps_equal_the_operator():
     qnn, weights = line_model(4, "linear")
     spectrum = qnn.spectrum(weights)
-    terms = np.array([term for term in spectrum.terms if len(term) == 3])
-    swept = reader_for(qnn.model.kind).coefficients(weights[None], terms)[0]
-    np.testing.assert_allclose(
-        swept, [spectrum[tuple(term)] for term in terms.tolist()], atol=1e-13
-    )
+    masks = cube(12)[::7]
+    swept = reader_for(qnn.model.kind).coefficients(weights[None], masks)[0]
+    expected = [spectrum[tuple(np.flatnonzero(mask).tolist())] for mask in masks]
+    np.testing.assert_allclose(swept, expected, atol=1e-13)

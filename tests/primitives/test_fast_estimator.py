@@ -1,7 +1,9 @@
+import math
+
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import Parameter
+from qiskit.circuit import AnnotatedOperation, InverseModifier, Parameter, ParameterVector
 from qiskit.circuit.library import (
     HamiltonianGate,
     HGate,
@@ -101,6 +103,9 @@ def test_every_way_to_write_a_pub():
         lambda t: RYGate(t * t / t),
         lambda t: RYGate(t * 2.0**70),
         lambda t: RYGate(t).control(2, annotated=True),
+        lambda t: AnnotatedOperation(
+            PauliEvolutionGate(SparsePauliOp(["XI", "ZZ"]), t), InverseModifier()
+        ),
         lambda t: HGate().control(6, ctrl_state=5, annotated=True),
         lambda t: PermutationGate([3, 0, 6, 1, 2, 5, 4]),
     ],
@@ -115,6 +120,12 @@ def test_library_gates_mean_what_they_mean_to_qiskit(make_gate):
     assert_equals_qiskit(
         [(circuit, observables, values), (circuit.assign_parameters(values[0]), observables)]
     )
+
+
+def test_a_long_product_in_an_angle_keeps_its_digits():
+    circuit, rng = QuantumCircuit(1), np.random.default_rng(0)
+    circuit.ry(math.prod(np.pi - one for one in ParameterVector("x", 11)), 0)
+    assert_equals_qiskit([(circuit, "X", np.pi + rng.normal(size=(20, 11)))])
 
 
 def test_zipped_observables_and_large_tables_are_split(monkeypatch):
