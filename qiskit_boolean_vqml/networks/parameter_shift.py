@@ -15,6 +15,7 @@ from qiskit.circuit import (
 from ..arrays import Floats
 from ..engine.angles import evaluate_expressions
 from ..engine.circuits import shift_frequencies
+from ..engine.gate_bodies import body_of
 
 # Each angle of these gates multiplies a generator with two eigenvalues, one apart.
 _ROTATIONS = {"rx", "ry", "rz", "p", "u", "u1", "u2", "u3", "rxx", "ryy", "rzz", "rzx", "cp", "cu1"}
@@ -123,7 +124,7 @@ def _as_rotations(circuit: QuantumCircuit, weights: set[Parameter]) -> Iterator[
         ):
             yield instruction
             continue
-        body = operation.definition
+        body = body_of(operation)
         outer = dict(zip(body.qubits, instruction.qubits, strict=True))
         for inner in _as_rotations(body, weights):
             yield inner.replace(qubits=[outer[qubit] for qubit in inner.qubits])

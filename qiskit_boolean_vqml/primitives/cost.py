@@ -4,9 +4,7 @@ import json
 import math
 from dataclasses import dataclass
 
-from qiskit_ibm_runtime.executor.calculate_twirling_shots import calculate_twirling_shots
-from qiskit_ibm_runtime.executor_estimator.utils import resolve_noise_factors
-from qiskit_ibm_runtime.options_models import EstimatorOptions
+from qiskit_ibm_runtime.options_models import EstimatorOptions, TwirlingOptions, ZneOptions
 
 
 class BudgetExceededError(RuntimeError):
@@ -64,15 +62,11 @@ class Tariff:
             precision = check_precision(precision, options.default_precision)
             # Without the margin, a precision of 1/sqrt(N) can give N + 1 shots.
             requested = math.ceil((1 - 1e-12) / precision**2)
-        twirling, resilience = options.twirling, options.resilience
-        twirls, each = 1, requested
-        if twirling.enable_gates or twirling.enable_measure:
-            twirls, each = calculate_twirling_shots(
-                requested, twirling.num_randomizations, twirling.shots_per_randomization
-            )
+        resilience = options.resilience
+        twirls, each = split_shots(requested, options.twirling)
         calibrations = resilience.measure_noise_learning.num_randomizations
         calibrations = twirls if calibrations == "auto" else calibrations
-        folds = len(resolve_noise_factors(resilience.zne)[0]) if resilience.zne_mitigation else 1
+        folds = len(noise_factors(resilience.zne)) if resilience.zne_mitigation else 1
         settings = options.model_dump(
             include={"dynamical_decoupling", "execution", "experimental", "resilience", "twirling"},
             exclude={"resilience": {"layer_noise_model"}},
@@ -93,6 +87,21 @@ class Tariff:
         circuits = num_circuits * self.folds
         shots = circuits * self.shots + self.calibration_shots
         return Cost(circuits + bool(self.calibration_shots), 1, shots)
+
+
+def noise_factors(zne: ZneOptions) -> tuple[float, ...]:
+    """Return the factors by which zero-noise extrapolation amplifies the noise."""
+    return (1, 3, 5) if zne.noise_factors == "auto" else tuple(zne.noise_factors)
+
+
+def split_shots(shots: int, twirling: TwirlingOptions) -> tuple[int, int]:
+    """Split shots into randomizations and the shots of each, as Runtime does."""
+    if not (twirling.enable_gates or twirling.enable_measure):
+        return 1, shots
+    count, each = twirling.num_randomizations, twirling.shots_per_randomization
+    if each == "auto":
+        each = max(64, math.ceil(shots / 32)) if count == "auto" else math.ceil(shots / count)
+    return math.ceil(shots / each) if count == "auto" else count, each
 
 
 def check_precision(precision: float | None, default: float) -> float:

@@ -34,8 +34,8 @@ _SERVICE_ERRORS = (OSError, ApiError, IBMApiError, IBMRuntimeError, RuntimeJobFa
 _FINAL_ERRORS = (RuntimeInvalidStateError, RuntimeJobMaxTimeoutError)
 # A connection that held for this many seconds was working, so its loss starts a new count.
 _HEALTHY_WAIT = 300
-# Seconds that an interrupted call gives its local jobs.
-_GRACE = 3
+# Seconds that an interrupted call gives its local jobs. A second Ctrl-C cuts them short.
+_GRACE = 10
 
 T = TypeVar("T")
 
@@ -117,6 +117,7 @@ class Dispatcher:
                         except BudgetExceededError as refusal:
                             errors.append(refusal)
         except RuntimeJobTimeoutError:
+            self._save_finished(call, grace=0)
             raise
         except BaseException:
             self._save_finished(call)
@@ -235,15 +236,17 @@ class Dispatcher:
         self.journal.record_result(tag, read_results(result, intent["copies"], intent["shots"]))
         del self._sent[tag]
 
-    def _save_finished(self, call: Call) -> None:
+    def _save_finished(self, call: Call, grace: float = _GRACE) -> None:
         """On the way out, record the local jobs that finish soon, as no rerun can find them."""
         if self.connection.service is None:
-            deadline = time.monotonic() + _GRACE
+            deadline = time.monotonic() + grace
             for tag, _ in call.waiting:
                 with suppress(Exception):
                     job = self._sent[tag].job
                     job.wait_for_final_state(timeout=max(0, deadline - time.monotonic()))
-                    self._record(tag, job.result())
+                    # A job that was itself interrupted would raise that again.
+                    if job.status() == "DONE":
+                        self._record(tag, job.result())
 
     def _persist(self, request: Callable[[], T]) -> T:
         """Repeat a request that costs nothing until the connection is back, within bounds."""

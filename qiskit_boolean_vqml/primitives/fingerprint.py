@@ -36,6 +36,8 @@ def _describe(
                 f"The circuit has the instruction {gate.name!r}, which an estimator cannot run. "
                 "Remove mid-circuit measurements and control flow."
             )
+        if gate.name == "delay" and gate.operation.unit != "dt":
+            yield gate.operation.unit
         if gate.is_standard_gate() or gate.name in _DIRECT:
             yield f";{gate.name}{qubits}{[_value(value, positions) for value in gate.params]}"
         elif isinstance(gate.operation, AnnotatedOperation):

@@ -1,7 +1,7 @@
 """Context managers that open a Runtime mode and yield a ``PackingEstimator`` in it."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Any
 
 from qiskit.providers import BackendV2
@@ -56,16 +56,21 @@ def _open(
     max_time: int | str | None,
     settings: dict[str, Any],
 ) -> Iterator[PackingEstimator]:
-    with ExitStack() as stack:
+    if isinstance(backend, BackendV2):
+        # It is not entered: that would capture the caller's other primitives too.
+        mode = kind(backend, max_time=max_time)
+    elif max_time is None:
         mode = backend
-        if isinstance(backend, BackendV2):
-            # It is not entered: that would capture the caller's other primitives too.
-            mode = kind(backend, max_time=max_time)
-            stack.callback(mode.close)
-        elif max_time is not None:
-            raise ValueError("max_time cannot change an existing session or batch. Leave it out.")
+    else:
+        raise ValueError("max_time cannot change an existing session or batch. Leave it out.")
+    with ExitStack() as unadopted:
+        if mode is not backend:
+            unadopted.callback(mode.close)
         estimator = PackingEstimator(mode, **settings)
-        stack.callback(estimator.close)
-        # Between calls too, or a second process could take the journal in mid-run.
-        stack.enter_context(estimator._dispatcher.journal.locked())
+        unadopted.pop_all()
+    dispatcher = estimator._dispatcher
+    if mode is not backend:
+        dispatcher.connection.adopt()
+    # The lock is held between calls too, or a second process could take the journal in mid-run.
+    with closing(estimator), dispatcher.journal.locked():
         yield estimator

@@ -7,16 +7,16 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from qiskit.primitives import DataBin, PrimitiveResult
+from qiskit.primitives import PrimitiveResult
 from qiskit.quantum_info import SparseObservable
-from qiskit_ibm_runtime.executor_estimator.utils import resolve_noise_factors
-from qiskit_ibm_runtime.options_models import ZneOptions
+from qiskit_ibm_runtime.options_models import TwirlingOptions, ZneOptions
 
 from ..arrays import Floats
 from ..transpiler.blocks import Block
 from ..transpiler.packing import Arrangement, Packer
 from ..transpiler.slots import Slot
-from .cost import Cost, Tariff
+from .cost import Cost, Tariff, noise_factors, split_shots
+from .extrapolation import extrapolated
 from .journal import Entry
 from .readings import Basis, Measurement
 
@@ -123,8 +123,10 @@ def read_results(
     for pub in result:
         data = pub.data
         if "evs_noise_factors" in data:
-            zne = ZneOptions(**result.metadata["options"]["resilience"]["zne"])
-            evs, stds = _steady_extrapolation(data, resolve_noise_factors(zne)[0])
+            options = result.metadata["options"]
+            factors = np.array(noise_factors(ZneOptions(**options["resilience"]["zne"])))
+            twirls = split_shots(shots, TwirlingOptions(**options["twirling"]))[0]
+            evs, stds = extrapolated(pub, factors, twirls)
             measured = data.evs_noise_factors[..., 0]
             shot_noise = data.ensemble_stds_noise_factors[..., 0]
         else:
@@ -136,22 +138,6 @@ def read_results(
         scales = np.sqrt(np.maximum(measured**2 + shots * shot_noise**2, 1)).round(9)
         tables.append(np.array([evs, stds, scales]).reshape(3, -1))
     return {key: Measurement(*tables[pub][:, start:stop]) for key, pub, start, stop in entries}
-
-
-def _steady_extrapolation(data: DataBin, noise_factors: Floats) -> tuple[Floats, Floats]:
-    """Back zero-noise extrapolation up with a straight line.
-
-    Runtime takes its error from the residuals of a fit to as few as three points, so it can be
-    nearly zero by chance, and it gives infinity where no fit succeeds.
-    """
-    count = len(noise_factors)
-    to_zero = np.polyfit(noise_factors, np.eye(count), min(1, count - 1))[-1]
-    errors = np.maximum(data.stds_noise_factors, data.ensemble_stds_noise_factors)
-    line_evs, line_stds = data.evs_noise_factors @ to_zero, np.sqrt(errors**2 @ to_zero**2)
-    # Runtime, too, rejects a fit whose error exceeds a Pauli's range, unless it has no other.
-    fitted = np.isfinite(data.evs) & (data.stds <= 1)
-    stds = np.where(fitted, np.maximum(data.stds, line_stds), line_stds)
-    return np.where(fitted, data.evs, line_evs), stds
 
 
 def _circuits_per_job(tariff: Tariff, limits: JobLimits) -> int:

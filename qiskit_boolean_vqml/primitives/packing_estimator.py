@@ -10,8 +10,7 @@ from qiskit.primitives import BaseEstimatorV2, EstimatorPubLike
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.providers import BackendV2
 from qiskit_aer import AerSimulator
-from qiskit_ibm_runtime import Session
-from qiskit_ibm_runtime.executor_estimator.finalize_options import finalize_estimator_options
+from qiskit_ibm_runtime import Estimator, Session
 from qiskit_ibm_runtime.options_models import EstimatorOptions
 
 from ..arrays import Seed
@@ -101,7 +100,6 @@ class PackingEstimator(BaseEstimatorV2):
         self.backend = connection.backend
         self.precision = precision
         self.options = _own_options(options, self.backend)
-        Tariff.of(precision, self._final_options())
         self._packer = Packer(
             self.backend.target,
             *_room(self.backend, max_copies),
@@ -122,6 +120,7 @@ class PackingEstimator(BaseEstimatorV2):
             progress=progress,
             journal=Journal(journal),
         )
+        Tariff.of(precision, self._final_options())
         self._state = RunState(self._dispatcher)
         seed = self.options.simulator.seed_simulator if seed is None else seed
         self._rng = np.random.default_rng(seed)
@@ -181,18 +180,22 @@ class PackingEstimator(BaseEstimatorV2):
         """Refuse further work, and close any session or batch opened to replace an expired one."""
         self._dispatcher.connection.close()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __copy__(self) -> Self:
         # Clones of a model must share one budget, journal and session.
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "A PackingEstimator cannot be pickled: a copy in another process would spend shots "
-            "outside its budget and journal. Use n_jobs=1, or save the model with save()."
+            "outside its budget and journal. To keep a model that runs on one, call its save() or "
+            "pickle model.on(None). In a parallel search, use n_jobs=1."
         )
 
     def _final_options(self) -> EstimatorOptions:
-        options = finalize_estimator_options(self.options)
+        options = Estimator(self.mode or self.backend, self.options).finalize_options()
         resilience = options.resilience
         if resilience.pec_mitigation or (
             resilience.zne_mitigation and resilience.zne.amplifier == "pea"

@@ -65,7 +65,9 @@ class PackingJob(BasePrimitiveJob[PrimitiveResult[PubResult], JobStatus]):
 
     def status(self) -> JobStatus:
         """Return the state of the call as a whole, without waiting."""
-        if self._status is JobStatus.RUNNING:
+        # A timeout or an interruption ends the wait, but not the jobs.
+        left_waiting = self._status is JobStatus.ERROR and self._call.waiting
+        if self._status is JobStatus.RUNNING or left_waiting:
             return self._state.dispatcher.status(self._call)
         return self._status
 

@@ -11,12 +11,11 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.quantum_info import SparseObservable
 
 from ..arrays import Floats, Indices
+from .bases import Masks, covariances, group_by_basis, with_products
 
 # Covariances come from also reading products of Paulis, which costs no shots but some time.
 _MAX_PRODUCTS = 1024
 
-# A Pauli string as two masks: the qubits with an X part, and those with a Z part.
-Masks = tuple[int, int]
 Terms = dict[Masks, float]
 
 
@@ -86,14 +85,24 @@ class Reading:
                 Copy(binding, basis, outputs[rows], weights) for basis, rows, weights in known[key]
             ]
 
-    def join(self, measurements: list[Measurement], calibration_shots: int) -> DataBin:
-        """Combine one measurement for each copy into the pub's values and standard errors."""
-        evs, variances = self._constants.copy(), np.zeros(len(self._constants))
+    def join(self, measurements: list[Measurement], shots: int, calibration_shots: int) -> DataBin:
+        """Combine one measurement for each copy into the pub's values and standard errors.
+
+        As in Runtime, ``ensemble_standard_error`` is the shot noise alone, of independent terms.
+        """
+        evs = self._constants.copy()
+        variances, plain = np.zeros((2, len(evs)))
         for copy, measured in zip(self.copies, measurements, strict=True):
-            evs[copy.outputs] += copy.weights @ measured.evs[: copy.basis.num_terms]
+            terms, _, scales = (each[: copy.basis.num_terms] for each in measured)
+            evs[copy.outputs] += copy.weights @ terms
             variances[copy.outputs] += _variances(copy, measured, calibration_shots)
-        stds = np.sqrt(variances)
-        return DataBin(evs=evs.reshape(self.shape), stds=stds.reshape(self.shape), shape=self.shape)
+            plain[copy.outputs] += copy.weights**2 @ np.maximum(scales**2 - terms**2, 0)
+        return DataBin(
+            evs=evs.reshape(self.shape),
+            stds=np.sqrt(variances).reshape(self.shape),
+            ensemble_standard_error=np.sqrt(plain / shots).reshape(self.shape),
+            shape=self.shape,
+        )
 
 
 def _broadcast_indices(own: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
@@ -113,7 +122,7 @@ def _terms(observable: SparseObservable) -> Terms:
 
 def _split(observables: list[Terms]) -> list[tuple[Basis, Indices, Floats]]:
     """Return each basis, the observables that use it, and their weights on its terms."""
-    groups, places = _group(frozenset().union(*observables))
+    groups, places = group_by_basis(frozenset().union(*observables))
     weights: list[dict[int, Floats]] = [{} for _ in groups]
     for row, terms in enumerate(observables):
         for pauli, coefficient in terms.items():
@@ -129,42 +138,14 @@ def _split(observables: list[Terms]) -> list[tuple[Basis, Indices, Floats]]:
     return parts
 
 
-@lru_cache(256)
-def _group(
-    paulis: frozenset[Masks],
-) -> tuple[list[tuple[Masks, ...]], dict[Masks, tuple[int, int]]]:
-    """Put each Pauli, the longest first, into the first basis that can read it."""
-    bases: list[Masks] = []
-    groups: list[list[Masks]] = []
-    places = {}
-    for x, z in sorted(paulis, key=lambda pauli: (-(pauli[0] | pauli[1]).bit_count(), pauli)):
-        fits = (
-            index
-            for index, (bx, bz) in enumerate(bases)
-            if not (x | z) & (bx | bz) & (x ^ bx | z ^ bz)
-        )
-        index = next(fits, len(bases))
-        if index == len(bases):
-            bases.append((0, 0))
-            groups.append([])
-        bases[index] = bases[index][0] | x, bases[index][1] | z
-        places[x, z] = index, len(groups[index])
-        groups[index].append((x, z))
-    return [tuple(group) for group in groups], places
-
-
 @lru_cache(4096)
 def _basis(terms: tuple[Masks, ...], has_sums: bool) -> Basis:
     products = None
     paulis = terms
     if has_sums and len(terms) <= _MAX_PRODUCTS:
-        index = {(0, 0): -1} | {pauli: position for position, pauli in enumerate(terms)}
-        table = [
-            [index.setdefault((x ^ other_x, z ^ other_z), len(index) - 1) for x, z in terms]
-            for other_x, other_z in terms
-        ]
-        if len(index) <= _MAX_PRODUCTS + 1:
-            products, paulis = np.array(table), tuple(index)[1:]
+        extended, table = with_products(terms)
+        if len(extended) <= _MAX_PRODUCTS:
+            paulis, products = extended, table
     return Basis(paulis, len(terms), products, ",".join(f"{x:x}:{z:x}" for x, z in paulis).encode())
 
 
@@ -178,11 +159,7 @@ def _variances(copy: Copy, measured: Measurement, calibration_shots: int) -> Flo
     if copy.basis.products is None:
         return bound
     raw = np.append(np.clip(measured.evs / measured.scales, -1, 1), 1)
-    spread = raw[copy.basis.products] - np.outer(raw[: len(evs)], raw[: len(evs)])
-    widths = np.sqrt(np.diag(spread))
-    units = np.divide(stds, widths, out=np.zeros_like(stds), where=widths > 0)
-    covariance = spread * np.outer(units, units)
-    np.fill_diagonal(covariance, stds**2)
+    covariance = covariances(raw[: len(evs)], raw[copy.basis.products], stds)
     shared = np.outer(scales, scales) / np.append(measured.scales, 1)[copy.basis.products] - 1
     covariance += np.outer(drift, drift) * shared
     return np.clip(((copy.weights @ covariance) * copy.weights).sum(axis=1), 0, bound)

@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,9 @@ from ..transpiler.line_search import interaction_graph
 
 # Up to this width, Aer's overhead for each circuit outweighs the simulation.
 _BUNDLE_QUBITS = 4
+# For these instructions Aer adds errors to a copy of the model, which it must serialize afresh.
+_ADDING_ERRORS = ("delay", "quantum_channel")
+_MAX_KEPT_MODELS = 1024
 
 
 class SplittingSimulator(AerSimulator):
@@ -36,17 +39,20 @@ class SplittingSimulator(AerSimulator):
         self.name = backend.name
         self._noise = _LocalNoise(backend)
         self._rng: np.random.Generator | None = None
-        self._watched: frozenset[int] = frozenset()
+        self._watched: dict[int | None, frozenset[int]] = {}
 
     @cached_property
     def target(self) -> Target:
         """The target of the backend that this stands in for."""
         return self._source.target
 
-    def watching(self, qubits: frozenset[int]) -> "SplittingSimulator":
-        """Return a copy that simulates the groups that hold any of ``qubits``. Others read 0."""
+    def for_job(self, seed: int, qubits: frozenset[int]) -> "SplittingSimulator":
+        """Return a copy that, in the job with this seed, skips the groups without any ``qubits``.
+
+        Those read 0. Any other job is simulated in full.
+        """
         twin = copy.copy(self)
-        twin._watched = qubits
+        twin._watched = {seed: qubits}
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SplittingSimulator":
@@ -61,12 +67,13 @@ class SplittingSimulator(AerSimulator):
     ) -> PrimitiveJob:
         """Sample the circuits, as Aer's sampler asks for them."""
         # Runtime gives every pub of a job one seed. A stream that goes on keeps them independent.
-        self._rng = self._rng or np.random.default_rng(options["seed_simulator"])
-        shots = options["shots"]
+        seed, shots = options.get("seed_simulator"), options["shots"]
+        self._rng = self._rng or np.random.default_rng(seed)
+        watched = self._watched.get(seed)
         experiments = [
             {"shots": shots, "success": True, "status": "DONE", "data": {"memory": memory}}
             for circuit, binds in zip(circuits, parameter_binds, strict=True)
-            for memory in self._sample(circuit, binds, shots, self._rng)
+            for memory in self._sample(circuit, watched, binds, shots, self._rng)
         ]
         result = {"backend_name": self.name, "backend_version": self.backend_version}
         result |= {"job_id": str(uuid.uuid4()), "success": True, "results": experiments}
@@ -77,13 +84,14 @@ class SplittingSimulator(AerSimulator):
     def _sample(
         self,
         circuit: QuantumCircuit,
+        watched: frozenset[int] | None,
         binds: dict[Parameter, Floats],
         shots: int,
         rng: np.random.Generator,
     ) -> list[list[str]]:
         num_bindings = max(map(len, binds.values()), default=1)
         outcomes = np.zeros((num_bindings * shots, -(-circuit.num_clbits // 8)), dtype=np.uint8)
-        for qubits, piece, clbits in _pieces(circuit, self._watched):
+        for qubits, piece, clbits in _pieces(circuit, watched):
             bits = self._sample_piece(qubits, piece, binds, num_bindings, shots, rng)
             for column, clbit in zip(bits.T, clbits, strict=True):
                 outcomes[:, -1 - clbit // 8] |= column << clbit % 8
@@ -100,14 +108,14 @@ class SplittingSimulator(AerSimulator):
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Return one row of bits for each shot of each binding."""
-        noise = self._noise.on(qubits, frozenset(piece.count_ops()))
+        noise = self._noise.on(qubits, piece)
         simulator = self._noise.simulator
         method = simulator.options.method
         if method == "automatic":
             method = _method(len(qubits), noisy=noise is not None)
         own = {parameter: binds[parameter] for parameter in piece.parameters}
         result = simulator.run(
-            piece,
+            [piece],
             parameter_binds=[own] if own else None,
             shots=shots if own else shots * num_bindings,
             seed_simulator=int(rng.integers(2**31)),
@@ -133,7 +141,7 @@ class _LocalNoise:
 
     def __init__(self, backend: BackendV2) -> None:
         self._backend = backend
-        self.on = lru_cache(1024)(self._restrict)
+        self._serialized: dict[tuple, NoiseModel] = {}
 
     @cached_property
     def simulator(self) -> AerSimulator:
@@ -143,12 +151,17 @@ class _LocalNoise:
             return AerSimulator()
         return AerSimulator(noise_model=NoiseModel.from_backend(self._backend))
 
-    def _restrict(self, qubits: frozenset[int], names: frozenset[str]) -> NoiseModel | None:
-        """Aer serializes its whole noise model for every run, which takes seconds when wide."""
+    def on(self, qubits: frozenset[int], piece: QuantumCircuit) -> NoiseModel | None:
+        """Return the errors that the piece can meet, as the simulator has them now.
+
+        Aer serializes its whole noise model for every run, which takes seconds when it is wide.
+        """
         model = self.simulator.options.noise_model
         if model is None or model.is_ideal():
             return None
+        names = {name for gate in piece.data for name in (gate.name, gate.label)}
         local = copy.copy(model)
+        local._default_quantum_errors = dict(model._default_quantum_errors)
         local._local_quantum_errors = {
             name: {at: error for at, error in errors.items() if qubits.issuperset(at)}
             for name, errors in model._local_quantum_errors.items()
@@ -157,10 +170,22 @@ class _LocalNoise:
         local._local_readout_errors = {
             at: error for at, error in model._local_readout_errors.items() if qubits.issuperset(at)
         }
-        if "delay" not in names:
-            # Only delays make Aer add errors of its own, after which it must serialize afresh.
-            local.to_dict = cache(local.to_dict)
-        return local
+        if not names.isdisjoint(_ADDING_ERRORS):
+            return local
+        # A kept model keeps its errors alive, so their identities stay unique.
+        key = tuple(
+            (name, at, id(error))
+            for name, errors in [
+                *local._local_quantum_errors.items(),
+                ("everywhere", local._default_quantum_errors),
+                ("readout", {None: local._default_readout_error} | local._local_readout_errors),
+            ]
+            for at, error in errors.items()
+        )
+        if len(self._serialized) >= _MAX_KEPT_MODELS:
+            self._serialized.clear()
+        local.to_dict = cache(local.to_dict)
+        return self._serialized.setdefault(key, local)
 
 
 def _method(num_qubits: int, noisy: bool) -> str:
@@ -171,7 +196,7 @@ def _method(num_qubits: int, noisy: bool) -> str:
 
 
 def _pieces(
-    circuit: QuantumCircuit, watched: frozenset[int]
+    circuit: QuantumCircuit, watched: frozenset[int] | None
 ) -> list[tuple[frozenset[int], QuantumCircuit, list[int]]]:
     """Return each group's qubits, its gates on those same qubits, and the bits that it measures."""
     index = {qubit: position for position, qubit in enumerate(circuit.qubits)}
@@ -183,7 +208,7 @@ def _pieces(
     pairs = [(at[0], other) for _, at in gates for other in at[1:]]
     groups: list[set[int]] = []
     for group in sorted(rx.connected_components(interaction_graph(len(index), pairs)), key=len):
-        if watched.isdisjoint(group):
+        if watched is not None and watched.isdisjoint(group):
             continue
         if groups and len(groups[-1]) + len(group) <= _BUNDLE_QUBITS:
             groups[-1] |= group

@@ -85,7 +85,7 @@ class Workload:
                 "target_precision": request.pub.precision or request.tariff.requested**-0.5,
                 "circuit_metadata": request.pub.circuit.metadata,
             }
-            data = request.reading.join(own, request.tariff.calibration_shots)
+            data = request.reading.join(own, request.tariff.shots, request.tariff.calibration_shots)
             results.append(PubResult(data, metadata))
         return PrimitiveResult(results, metadata={"version": 2})
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit, generate_preset_pass_manager
 from qiskit.circuit import Parameter, ParameterVector
-from qiskit.circuit.library import PauliEvolutionGate, XXPlusYYGate
+from qiskit.circuit.library import PauliEvolutionGate, RYGate, XXPlusYYGate
 from qiskit.primitives import BackendEstimatorV2, StatevectorEstimator
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import SparsePauliOp, Statevector, random_clifford
@@ -273,3 +273,18 @@ def test_a_gradient_too_large_to_hold_is_refused_at_once():
     qnn = LinearQNN(PhaseEmbedding(16), default_ansatz(16, 4))
     with pytest.raises(ValueError, match=r"GiB.*batch_size"):
         qnn.pubs(cube(16), random_weights(qnn), gradient=True)
+
+
+def test_annotated_gates_and_cliffords_have_the_engines_gradient():
+    a, b = Parameter("a"), Parameter("b")
+    ansatz = QuantumCircuit(2)
+    ansatz.ry(b, 0)
+    ansatz.append(RYGate(a).control(ctrl_state=0, annotated=True), [0, 1])
+    ansatz.append(random_clifford(2, seed=1), [0, 1])
+    ansatz.append(RYGate(a * b).inverse(annotated=True), [1])
+    qnn = LinearQNN(QRACEmbedding(4), ansatz)
+    weights = np.random.default_rng(0).normal(size=qnn.num_weights)
+    expected = qnn.backward(cube(4), weights)[1]
+    assert np.abs(expected[..., :2]).max(axis=(0, 1)).min() > 0.1
+    found = qnn.on(StatevectorEstimator()).backward(cube(4), weights)[1]
+    np.testing.assert_allclose(found, expected, atol=1e-10)

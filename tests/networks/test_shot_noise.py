@@ -12,8 +12,9 @@ from qiskit.primitives import (
     PubResult,
     StatevectorEstimator,
 )
-from qiskit.quantum_info import Pauli, SparsePauliOp, Statevector
+from qiskit.quantum_info import Pauli, SparsePauliOp, Statevector, random_pauli_list
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, ReadoutError
 
 from qiskit_boolean_vqml import (
     EnsembleQNN,
@@ -106,6 +107,28 @@ def test_errors_match_the_spread_of_repeated_runs(with_angles, estimator, precis
     assert (np.abs(values.mean(axis=0) - qnn.forward(X, weights)) < 0.35 * stds[0]).all()
 
 
+def test_errors_of_cancelling_terms_survive_readout_mitigation():
+    noise = NoiseModel()
+    noise.add_all_qubit_readout_error(ReadoutError([[0.95, 0.05], [0.05, 0.95]]))
+    device = PackingEstimator(AerSimulator(noise_model=noise), seed=0, precision=1 / 32)
+    # Nearly all of the readout noise cancels among these three.
+    qnn = LinearQNN(PhaseEmbedding(2), observables=SparsePauliOp(["IX", "XI", "XX"], [1, 1, -1]))
+    runs = [qnn.on(device).forward([[0, 0]], [], return_std=True) for _ in range(100)]
+    values, stds = np.reshape(runs, (-1, 2)).T
+    # Each term's error is itself an estimate, and what is left of that errs on the large side.
+    assert values.std() < np.sqrt(np.mean(stds**2)) < 1.8 * values.std()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_errors_cost_the_circuits_that_were_planned_for_values(seed):
+    paulis = random_pauli_list(4, 20, seed=seed, phase=False)
+    qnn = LinearQNN(PhaseEmbedding(4), observables=SparsePauliOp(paulis))
+    device = PackingEstimator(AerSimulator(), max_copies=1, precision=0.25)
+    plan = device.plan(qnn.pubs([[0, 1, 1, 0]], []))
+    qnn.on(device).forward([[0, 1, 1, 0]], [], return_std=True)
+    assert device.usage == plan
+
+
 def test_an_error_that_the_estimator_cannot_give_is_taken_from_the_others():
     class FailedFit(Shots):
         def sample(self, pub):
@@ -146,8 +169,6 @@ def test_measured_spectrum_error_bars_cover_the_exact_terms():
 
 
 def test_measured_spectrum_shows_damping_and_costs_what_was_planned():
-    from qiskit_aer.noise import NoiseModel, ReadoutError
-
     noise = NoiseModel()
     noise.add_all_qubit_readout_error(ReadoutError([[0.9, 0.1], [0.1, 0.9]]))
     device = PackingEstimator(

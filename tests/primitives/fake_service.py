@@ -19,7 +19,7 @@ from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM
 
 from qiskit_boolean_vqml.primitives.simulator import SplittingSimulator
 
-IDEAL = SplittingSimulator(AerSimulator()).watching(frozenset(range(5)))
+IDEAL = SplittingSimulator(AerSimulator())
 MANILA = FakeManilaV2()
 
 

@@ -53,8 +53,8 @@ def test_unseeded_training_resumes_where_it_was_interrupted(number, tmp_path):
     api = Api(tmp_path / "service")
     api.faults["poll", number] = [throw(KeyboardInterrupt())]
 
-    def attempt():
-        settings = {"journal": tmp_path / "run.jsonl", "precision": 0.2, "options": PLAIN}
+    def attempt(api=api):
+        settings = {"journal": api.folder / "run.jsonl", "precision": 0.2, "options": PLAIN}
         device = PackingEstimator(remote_backend(api), **settings)
         return train(member(2).on(device), *XOR, max_iter=3), device.usage.jobs
 
@@ -62,5 +62,5 @@ def test_unseeded_training_resumes_where_it_was_interrupted(number, tmp_path):
         attempt()
     (resumed, jobs), (replayed, more) = attempt(), attempt()
     assert (jobs, more) == (len(api.jobs) - number - 1, 0)
-    assert len(api.jobs) <= 4
+    assert len(api.jobs) == attempt(Api(tmp_path / "undisturbed"))[1]
     np.testing.assert_array_equal(resumed.weights, replayed.weights)

@@ -13,7 +13,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.providers import JobError
 from qiskit_aer import AerError, AerSimulator
-from qiskit_ibm_runtime import Batch
+from qiskit_ibm_runtime import Batch, Estimator
 from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 from qiskit_ibm_runtime.exceptions import (
     RuntimeInvalidStateError,
@@ -252,9 +252,10 @@ def test_a_wait_can_time_out_and_go_on(api):
     assert job.running()
     with pytest.raises(RuntimeJobTimeoutError):
         job.result(timeout=0)
+    assert job.running()
     api.set_status(1, "Completed")
-    finish(job)
     assert job.done()
+    finish(job)
     assert len(api.jobs) == 3
 
 
@@ -288,3 +289,55 @@ def test_ctrl_c_keeps_finished_local_jobs(number, monkeypatch, tmp_path):
     estimator = PackingEstimator(AerSimulator(), **settings)
     finish(submit(estimator))
     assert estimator.usage == Cost()
+
+
+def test_an_interruption_inside_one_local_job_keeps_the_others(tmp_path):
+    faults = [throw(KeyboardInterrupt())]
+
+    class Interrupted(AerSimulator):
+        def run(self, *args, **kwargs):
+            if faults:
+                faults.pop()()
+            return super().run(*args, **kwargs)
+
+    settings = SETTINGS | {"journal": tmp_path / "run.jsonl"}
+    with pytest.raises(KeyboardInterrupt):
+        submit(PackingEstimator(Interrupted(), **settings)).result()
+    estimator = PackingEstimator(Interrupted(), **settings)
+    finish(submit(estimator))
+    assert estimator.usage.jobs == 1
+
+
+@pytest.fixture
+def modes(monkeypatch):
+    """The session of each job that reaches Runtime's estimator."""
+    seen, run = [], Estimator.run
+    monkeypatch.setattr(
+        Estimator, "run", lambda self, pubs, **kw: seen.append(self.mode) or run(self, pubs, **kw)
+    )
+    return seen
+
+
+def test_local_jobs_go_through_the_callers_own_batch(modes):
+    backend = AerSimulator()
+    batch = Batch(backend)
+    finish(submit(PackingEstimator(batch, **SETTINGS)))
+    assert modes == [batch] * 3
+    assert Estimator(batch).backend() is backend
+
+
+def test_a_local_session_that_ends_inside_its_block_is_replaced(modes):
+    with runtime_session(AerSimulator(), **SETTINGS) as device:
+        first = device.mode
+        first.close()
+        finish(submit(device))
+    assert modes == [device.mode] * 3
+    assert device.mode is not first
+    with pytest.raises(RuntimeError, match="closed"):
+        submit(PackingEstimator(device.mode, **SETTINGS))
+
+
+def test_the_batch_is_closed_when_a_setting_is_refused(api):
+    with pytest.raises(ValueError, match="gap"):
+        run(api, gap=-1)
+    assert api.sessions["session-0"]["state"] == "closed"

@@ -12,7 +12,7 @@ from qiskit.primitives import StatevectorEstimator
 from qiskit.quantum_info import SparseObservable, SparsePauliOp, random_pauli_list, random_unitary
 from qiskit.transpiler import PassManager
 from qiskit_aer import AerSimulator
-from qiskit_aer.noise import NoiseModel, ReadoutError
+from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 from qiskit_ibm_runtime import Batch, Estimator, Session
 from qiskit_ibm_runtime.executor import Executor
 from qiskit_ibm_runtime.fake_provider import (
@@ -218,6 +218,9 @@ def test_a_wide_circuit_runs_on_a_bare_simulator():
         {},
         {"resilience_level": 2},
         {"twirling": {"enable_gates": True, "num_randomizations": 3}},
+        {"twirling": {"shots_per_randomization": 300}},
+        {"twirling": {"shots_per_randomization": 300, "num_randomizations": 2}},
+        {"resilience": {"zne_mitigation": True, "zne": {"noise_factors": [1, 3, 5, 7]}}, **PLAIN},
         {"resilience": {"measure_noise_learning": {"num_randomizations": 5}}},
         {"dynamical_decoupling": {"enable": True}, **PLAIN},
     ],
@@ -281,8 +284,8 @@ def test_noise_is_fresh_for_each_pub_and_call_and_fixed_by_the_seed(options):
     assert samples(1) == first != samples(2)
 
 
-@pytest.mark.parametrize(("level", "most"), [(0, 1.2), (1, 1.2), (2, 1.7)])
-def test_standard_errors_of_sums_match_the_spread(level, most):
+@pytest.mark.parametrize("level", range(3))
+def test_standard_errors_of_sums_match_the_spread(level):
     noise = NoiseModel()
     noise.add_all_qubit_readout_error(ReadoutError([[0.95, 0.05], [0.05, 0.95]]))
     circuit = QuantumCircuit(2)
@@ -293,11 +296,25 @@ def test_standard_errors_of_sums_match_the_spread(level, most):
     estimator = PackingEstimator(
         AerSimulator(noise_model=noise), precision=0.04, options={"resilience_level": level}, seed=0
     )
-    results = estimator.run([(circuit, observables)] * (128 if level < 2 else 48)).result()
+    results = estimator.run([(circuit, observables)] * 128).result()
     spread = np.std([result.data.evs for result in results], axis=0, ddof=1)
     claimed = np.sqrt(np.mean([result.data.stds**2 for result in results], axis=0))
-    assert (claimed > 0.8 * spread).all()
-    assert (claimed < most * spread).all()
+    # The spread of 128 runs is itself uncertain by 6 percent.
+    np.testing.assert_allclose(claimed, spread, rtol=0.3)
+    assert np.mean(claimed / spread) == pytest.approx(1, abs=0.15)
+
+
+def test_extrapolated_errors_match_the_spread_under_strong_decay():
+    noise = NoiseModel()
+    noise.add_all_qubit_quantum_error(depolarizing_error(0.3, 2), ["cx", "cz", "ecr"])
+    circuit = QuantumCircuit(2)
+    circuit.ry(0.8, 0)
+    circuit.cx(0, 1)
+    options = {"resilience": {"zne_mitigation": True}, **PLAIN}
+    estimator = PackingEstimator(AerSimulator(noise_model=noise), options=options, seed=0)
+    results = estimator.run([(circuit, "IZ")] * 200).result()
+    scores = [(result.data.evs - np.cos(0.8)) / result.data.stds for result in results]
+    assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=0.17)
 
 
 def test_extrapolating_an_eigenstate_stays_finite():
@@ -336,7 +353,7 @@ def test_progress_can_be_shown(capsys):
 
 def test_clones_share_one_estimator():
     estimator = PackingEstimator(MANILA)
-    assert copy.deepcopy(estimator) is estimator
+    assert copy.copy(estimator) is copy.deepcopy(estimator) is estimator
     with pytest.raises(TypeError, match="budget"):
         pickle.dumps(estimator)
 

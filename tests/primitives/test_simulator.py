@@ -4,9 +4,11 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.quantum_info import hellinger_fidelity
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, ReadoutError, pauli_error
 from qiskit_aer.primitives import SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeNairobiV2
 
+from qiskit_boolean_vqml import PackingEstimator
 from qiskit_boolean_vqml.primitives.simulator import SplittingSimulator
 
 
@@ -31,8 +33,38 @@ def test_pieces_sampled_apart_follow_aers_distribution_for_the_whole(delay):
         bits = sampler.run([(circuit, [[0.0], [2.0]])]).result()[0].data.c
         return [bits.get_counts(index) for index in range(2)]
 
-    split = counts(SplittingSimulator(backend).watching(frozenset(range(7))))
+    split = counts(SplittingSimulator(backend))
     whole = counts(AerSimulator.from_backend(backend, method="density_matrix"))
     ideal = counts(AerSimulator())
     assert np.min(list(map(hellinger_fidelity, split, whole))) > 0.995
     assert np.max(list(map(hellinger_fidelity, split, ideal))) < 0.8
+
+
+def test_noise_on_labels_and_inside_the_circuit_is_kept():
+    flip = pauli_error([("X", 1)])
+    noise = NoiseModel()
+    noise.add_quantum_error(flip, "marked", [0])
+    sampler = SamplerV2.from_backend(SplittingSimulator(AerSimulator(noise_model=noise)))
+    circuit = QuantumCircuit(2)
+    circuit.x(0, label="marked")
+    for expected in ("00", "10", "00"):
+        result = sampler.run([circuit.measure_all(inplace=False)], shots=8).result()
+        assert result[0].data.meas.get_counts() == {expected: 8}
+        circuit.append(flip, [1])
+
+
+def test_a_noise_model_that_changes_between_calls_is_followed():
+    simulator = AerSimulator(noise_model=NoiseModel())
+    estimator = PackingEstimator(simulator, options={"resilience_level": 0}, precision=0.5)
+
+    def measure():
+        return estimator.run([(QuantumCircuit(1), "Z")]).result()[0].data.evs
+
+    simulator.options.noise_model.add_all_qubit_readout_error(ReadoutError([[0, 1], [1, 0]]))
+    assert measure() == -1
+    simulator.options.noise_model.add_all_qubit_quantum_error(pauli_error([("X", 1)]), "measure")
+    assert measure() == 1
+    replacement = NoiseModel()
+    replacement.add_all_qubit_readout_error(ReadoutError([[0, 1], [0, 1]]))
+    simulator.set_options(noise_model=replacement)
+    assert measure() == -1
