@@ -111,8 +111,8 @@ class ParityCounts:
 def _fill_triples(
     gram: Floats, top: int, start: int, add: bool, left: Words, right: Words, powers: Floats
 ) -> None:
-    counts = np.empty(BLOCK, dtype=np.uint64)
-    ones, twos, half, last = powers[0], powers[1], np.uint64(32), np.uint64(powers.shape[1] - 1)
+    counts = np.empty(BLOCK, dtype=np.int64)
+    ones, twos, last = powers[0], powers[1], powers.shape[1] - 1
     for begin in range(start, gram.shape[1], BLOCK):
         end = min(begin + BLOCK, gram.shape[1])
         for row in range(top, min(top + BAND, len(gram))):
@@ -126,10 +126,11 @@ def _fill_triples(
                 for column in range(len(target)):
                     a, b, c = x ^ xs[column], y ^ ys[column], z ^ zs[column]
                     # The low half counts the triples that differ in one bit, the high half in two.
-                    both = popcount(a ^ b ^ c) + (popcount(a & b | c & (a | b)) << half)
-                    counts[column] = np.uint64(_ORTHOGONAL) if a & b & c else counts[column] + both
+                    both = popcount(a ^ b ^ c) + (popcount(a & b | c & (a | b)) << 32)
+                    counts[column] = _ORTHOGONAL if a & b & c else counts[column] + both
             for column in range(len(target)):
-                value = ones[np.uint32(counts[column])] * twos[min(counts[column] >> half, last)]
+                count = counts[column]
+                value = ones[np.uint32(count)] * twos[np.uint32(min(count >> 32, last))]
                 target[column] = target[column] + value if add else value
 
 
