@@ -1,4 +1,4 @@
-"""The ways in: the encoder, the estimators, model files and the command, at three sizes."""
+"""The ways in: the encoder, the estimators, model files and the command, at several sizes."""
 
 import subprocess
 import sys
@@ -29,7 +29,7 @@ from .harness import best_time, duration, ratio, table, time_once
 
 ROWS = (1_000, 100_000, 1_000_000)
 MEMBERS = (10, 1_000, 10_000)
-COMMAND_ROWS = (1_000, 10_000, 100_000)
+COMMAND_ROWS = (1_000, 100_000)
 MOST_FOREST_ROWS = 100_000
 
 
@@ -116,17 +116,12 @@ def _commands(folder: Path) -> str:
     for rows in COMMAND_ROWS:
         X, y = _problem(rows)
         X.assign(label=y).to_csv(data, index=False)
-        lines.append(
-            (
-                f"{rows:,}",
-                _command_time("fit", data, "--output", model),
-                _command_time("predict", model, data),
-                _command_time("explain", model),
-                _command_time("export", model, "--force"),
-                _command_time("--help"),
-            )
-        )
-    return table(("Rows", "fit --output", "predict", "explain", "export", "--help"), lines)
+        lines.append(("fit --output", f"{rows:,}", _command_time("fit", data, "--output", model)))
+        lines.append(("predict", f"{rows:,}", _command_time("predict", model, data)))
+    # These read no table, so one size is enough.
+    lines += [(name, "", _command_time(name, model)) for name in ("explain", "export")]
+    lines.append(("--help", "", _command_time("--help")))
+    return table(("Command", "Rows", "Time"), lines)
 
 
 def run() -> str:

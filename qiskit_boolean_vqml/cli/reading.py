@@ -104,9 +104,8 @@ def _read_text(path: Path, options: Namespace) -> pd.DataFrame:
     except pd.errors.ParserError as error:
         reason = str(error).split("error: ")[-1].strip()
         otherwise = "Look there for an unclosed quote, or a delimiter in a cell without quotes."
-        raise ValueError(
-            f"The rows of {path} do not line up ({reason}). {layout_remedy(path, options) or otherwise}"
-        ) from None
+        remedy = layout_remedy(path, options) or otherwise
+        raise ValueError(f"The rows of {path} do not line up ({reason}). {remedy}") from None
 
 
 def _read_workbook(path: Path, options: Namespace) -> pd.DataFrame:

@@ -48,7 +48,7 @@ def plot_layout(
     inches = 0.42 * extent + (2.2, 1)
     ax = axes_or_new(ax, *np.clip(inches, (5, 3), 14))
     # In axes that are too small for the device, full-size qubits would hide the couplers.
-    zoom = min(1, *(1.3 * ax.bbox.size / ax.figure.dpi / inches))
+    zoom = min(1, *(1.3 * np.array(ax.bbox.size) / ax.figure.dpi / inches))
     is_rated = (rates > 0) & (rates < 1)
     unrated = LineCollection(points[couplers[~is_rated]], colors="0.5", linestyles="dotted")
     ax.add_collection(unrated)
