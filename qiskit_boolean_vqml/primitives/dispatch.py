@@ -1,5 +1,6 @@
 """Get every copy measured once, whatever fails on the way."""
 
+import math
 import time
 import uuid
 from collections import deque
@@ -18,7 +19,6 @@ from qiskit_ibm_runtime.exceptions import (
     RuntimeInvalidStateError,
     RuntimeJobFailureError,
     RuntimeJobMaxTimeoutError,
-    RuntimeJobTimeoutError,
 )
 from qiskit_ibm_runtime.options_models import EstimatorOptions
 from tqdm.auto import tqdm
@@ -116,11 +116,8 @@ class Dispatcher:
                             self._submit_all(call, self.sort(call.tasks)[1], failures + 1)
                         except BudgetExceededError as refusal:
                             errors.append(refusal)
-        except RuntimeJobTimeoutError:
-            self._save_finished(call, grace=0)
-            raise
         except BaseException:
-            self._save_finished(call)
+            self._save_finished(call, deadline or math.inf)
             raise
         if errors:
             errors[0].add_note("Finished jobs are kept: running again submits only the rest.")
@@ -236,10 +233,10 @@ class Dispatcher:
         self.journal.record_result(tag, read_results(result, intent["copies"], intent["shots"]))
         del self._sent[tag]
 
-    def _save_finished(self, call: Call, grace: float = _GRACE) -> None:
+    def _save_finished(self, call: Call, latest: float = math.inf) -> None:
         """On the way out, record the local jobs that finish soon, as no rerun can find them."""
         if self.connection.service is None:
-            deadline = time.monotonic() + grace
+            deadline = min(time.monotonic() + _GRACE, latest)
             for tag, _ in call.waiting:
                 with suppress(Exception):
                     job = self._sent[tag].job

@@ -277,14 +277,15 @@ def test_a_local_failure_ends_the_wait_with_its_reason(monkeypatch):
 
 
 @each_job
-def test_ctrl_c_keeps_finished_local_jobs(number, monkeypatch, tmp_path):
-    faults = [lambda: None] * number + [throw(KeyboardInterrupt())]
+@pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeJobTimeoutError])
+def test_a_broken_wait_keeps_finished_local_jobs(number, error, monkeypatch, tmp_path):
+    faults = [lambda: None] * number + [throw(error())]
     result = LocalRuntimeJob.result
     monkeypatch.setattr(
         LocalRuntimeJob, "result", lambda job: (faults and faults.pop(0)()) or result(job)
     )
     settings = SETTINGS | {"journal": tmp_path / "run.jsonl"}
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(error):
         submit(PackingEstimator(AerSimulator(), **settings)).result()
     estimator = PackingEstimator(AerSimulator(), **settings)
     finish(submit(estimator))
