@@ -21,7 +21,7 @@ from qiskit_ibm_runtime.exceptions import (
     RuntimeJobMaxTimeoutError,
 )
 from qiskit_ibm_runtime.options_models import EstimatorOptions
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from ..transpiler.packing import Packer
 from .connection import Connection
