@@ -31,6 +31,7 @@ autodoc_mock_imports = ["torch"]
 autodoc_typehints = "none"  # NumPy's aliases expand to several lines each
 default_role = "py:obj"
 napoleon_use_ivar = True
+strip_signature_backslash = True  # keeps the underscore of names such as classes_
 
 
 def relink_tutorial(app, docname, source):
