@@ -16,6 +16,7 @@ from ..fourier.terms import as_term
 from . import spectra
 from .engine_evaluator import EngineEvaluator
 from .evaluator import BoundRows, Evaluator
+from .live import HoldsEstimator
 from .member import Placement, observable_mask
 from .objective import Objective, as_targets
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _INITIAL_COEFFICIENT_SPREAD = 0.1
 
 
-class QNN:
+class QNN(HoldsEstimator):
     """A sum of circuits' expectation values, as a function of bits and weights.
 
     It has the interface of a qiskit-machine-learning ``NeuralNetwork``.

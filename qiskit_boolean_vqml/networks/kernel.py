@@ -21,11 +21,12 @@ from .kernel_circuits import InputPairs, add_state_fidelities, compute_uncompute
 from .kernel_products import ProductKernel
 from .kernel_tables import MAX_QUBIT_BITS
 from .linear import LinearQNN
+from .live import HoldsEstimator
 
 MAX_GRAM_BYTES = 32 << 30
 
 
-class FidelityKernel(TransformerMixin, BaseEstimator):
+class FidelityKernel(HoldsEstimator, TransformerMixin, BaseEstimator):
     """``K(x, y) = |<x|y>|^2`` between embedded rows; for an ensemble, the sum over its members.
 
     Call it for a Gram matrix, pass it as ``SVC(kernel=...)``, or put it in a ``Pipeline`` before

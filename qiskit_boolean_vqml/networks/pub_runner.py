@@ -13,9 +13,10 @@ from qiskit.primitives.containers import EstimatorPub
 from qiskit.transpiler import PassManager, generate_preset_pass_manager
 
 from ..checks import as_reals
+from .live import HoldsEstimator
 
 
-class PubRunner:
+class PubRunner(HoldsEstimator):
     """An estimator, with the precision that goes with it.
 
     Attributes:
