@@ -22,6 +22,7 @@ from .misreads import check_header_is_not_data
 from .reading import find_column, read_table
 
 _TERMS_SHOWN = 5
+_MODEL_OPTIONS = ("model", "embedding", "solver", "max_qubits")
 
 
 def run(arguments: Namespace) -> None:
@@ -30,7 +31,7 @@ def run(arguments: Namespace) -> None:
     X, y, task, target, encoder = _read_problem(arguments)
     is_classification = task == "classification"
     train, test = split_rows(y, is_classification, arguments.test_size, arguments.seed)
-    chosen = {name: getattr(arguments, name) for name in ("model", "embedding", "solver")}
+    chosen = {name: getattr(arguments, name) for name in _MODEL_OPTIONS}
     model = (BooleanClassifier if is_classification else BooleanRegressor)(
         encoder=encoder,
         random_state=arguments.seed,

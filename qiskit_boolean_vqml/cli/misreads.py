@@ -64,10 +64,10 @@ def check_cells(grid: pd.DataFrame, path: Path, options: Namespace) -> None:
     """Catch what parses without being a table: binary data, and rows between two stray quotes."""
     delimiter = delimiter_of(path, options)
     for _, column in grid.items():
-        text = "".join(cells := column.to_numpy())
-        if "\0" in text:
+        cells = column.to_numpy()
+        if "\0" in cells[0]:
             raise ValueError(f"{path} cannot be read. {_NOT_TEXT}")
-        for cell in cells if "\n" in text else ():
+        for cell in cells if "\n" in "".join(cells) else ():
             if 0 < cell.count("\n") * (grid.shape[1] - 1) <= cell.count(delimiter):
                 note(
                     f"The cell {cell!r:.60} spans {len(cell.splitlines()):,} lines that look like "

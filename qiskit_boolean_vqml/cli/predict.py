@@ -35,11 +35,12 @@ def run(arguments: Namespace) -> None:
     kept = table[[find_column(table, name, "--keep") for name in dict.fromkeys(arguments.keep)]]
     X = _inputs(table, model.encoder_, arguments)
 
-    device = _fake_device(arguments) if arguments.backend else None
-    results = _results(model.on(device) if device else model, X, arguments.probabilities)
-    if device:
-        cost = f"{counted(device.usage.circuits, 'circuit')}, {counted(device.usage.shots, 'shot')}"
-        note(f"Simulated {device.backend.name}: {cost}.")
+    if arguments.backend:
+        model = model.on(device := _fake_device(arguments))
+        cost = device.plan(model.qnn_.pubs(model.encode(X), model.weights_))
+        circuits, shots = counted(cost.circuits, "circuit"), counted(cost.shots, "shot")
+        note(f"Simulating {circuits} and {shots} in all on {device.backend.name}.")
+    results = _results(model, X, arguments.probabilities)
     if taken := [name for name in kept if name in results]:
         raise ValueError(f"--keep names {listing(taken)}, as the results do. Rename that column.")
     output = pd.concat([kept.reset_index(drop=True), results], axis=1)

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from qiskit.circuit import (
-    AnnotatedOperation,
     CircuitInstruction,
     Delay,
     Operation,
     Parameter,
     QuantumCircuit,
 )
-from qiskit.circuit.library import PauliEvolutionGate, UnitaryGate
+from qiskit.circuit.library import UnitaryGate
 
 from .angles import AngleReader, constant_angle
 from .gate_bodies import body_of
@@ -110,14 +109,3 @@ class _Reader:
             self.gates.append(Gate(UNITARY, qubits, matrix=matrix.tobytes()))
         elif not isinstance(operation, Delay):
             self.add_circuit(body_of(operation), qubits)
-
-
-def is_known_by_matrix(operation: Operation) -> bool:
-    """Whether the matrix is the only exact description of an operation."""
-    if isinstance(operation, UnitaryGate):
-        return True
-    if any(getattr(value, "parameters", None) for value in getattr(operation, "params", ())):
-        return False
-    if isinstance(operation, PauliEvolutionGate | AnnotatedOperation):
-        return bool(operation.num_qubits <= 10)
-    return hasattr(operation, "__array__") and operation.definition is None

@@ -8,9 +8,8 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Delay, Parameter
 from qiskit.circuit.library import UnitaryGate, get_standard_gate_name_mapping
-from qiskit.quantum_info import Clifford, Operator
 
-from ..engine.circuits import is_known_by_matrix
+from ..engine.gate_bodies import body_of
 from .stored_angles import load_angle, store_angle
 
 _standard_gates = cache(get_standard_gate_name_mapping)
@@ -61,10 +60,8 @@ def _gates(
             yield ["barrier", qubits]
         elif isinstance(operation := instruction.operation, Delay):
             yield ["delay", qubits, store_angle(operation.duration, names), operation.unit]
-        elif isinstance(operation, Clifford):
-            yield from _gates(operation.to_circuit(), qubits, names)
-        elif is_known_by_matrix(operation):
-            matrix = Operator(operation).data
+        elif isinstance(operation, UnitaryGate):
+            matrix = operation.to_matrix()
             yield ["unitary", qubits, matrix.real.tolist(), matrix.imag.tolist()]
         else:
-            yield from _gates(operation.definition, qubits, names)
+            yield from _gates(body_of(operation), qubits, names)
