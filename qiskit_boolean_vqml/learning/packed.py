@@ -7,14 +7,14 @@ mixtures are all rules, and a rule of d steps is a Fourier polynomial on d bits.
 The sums are taken in integers, so they do not depend on threads or on a BLAS library.
 """
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ..arrays import Bits, Floats, Indices
 from ..engine.jit import kernel
+from ..engine.lanes import popcount
 from ..fourier.bits import pack_rows
 
 Words: TypeAlias = NDArray[np.uint64]
@@ -22,13 +22,6 @@ Rules: TypeAlias = NDArray[np.int64]
 
 AND, AND_NOT, XOR = range(3)
 END = -1
-
-
-def _popcount(_context: Any, word: Any) -> Any:
-    return word(word), lambda _context, builder, _signature, words: builder.ctpop(words[0])
-
-
-popcount: Any = intrinsic(_popcount)  # the set bits of a word, inside a kernel
 
 
 def pack_columns(bits: Bits) -> Words:
@@ -98,7 +91,7 @@ def overlaps(left: Words, right: Words, planes: Words, symmetric: bool) -> Float
     width = min(len(right), max(32, min(512, 2**15 // num_words // 32 * 32)))
     block = np.zeros((num_words + 3, (width + 31) // 32 * 32), dtype=np.uint64)
     masked = np.zeros(num_words + 3, dtype=np.uint64)
-    totals = np.empty(block.shape[1], dtype=np.uint64)
+    totals = np.empty(block.shape[1], dtype=np.int64)
     for start in range(0, len(right), max(width, 1)):
         count = min(width, len(right) - start)
         for j in range(count):
@@ -110,7 +103,6 @@ def overlaps(left: Words, right: Words, planes: Words, symmetric: bool) -> Float
             for j in range(lanes):
                 totals[j] = 0
             for plane in range(len(planes)):
-                shift = np.uint64(plane)
                 for word in range(num_words):
                     masked[word] = left[i, word] & planes[plane, word]
                 for word in range(0, num_words, 4):
@@ -122,7 +114,7 @@ def overlaps(left: Words, right: Words, planes: Words, symmetric: bool) -> Float
                                 + popcount(b & block[word + 1, j])
                                 + popcount(c & block[word + 2, j])
                                 + popcount(d & block[word + 3, j])
-                            ) << shift
+                            ) << plane
             for j in range(needed):
                 sums[i, start + j] = totals[j]
             if symmetric:

@@ -7,7 +7,8 @@ import numpy as np
 
 from ..arrays import Bits, Floats, Indices, Seed
 from ..engine.jit import kernel
-from .packed import END, XOR, Rules, Words, feature_sums, pack_columns, popcount, rule_columns
+from ..engine.lanes import popcount
+from .packed import END, XOR, Rules, Words, feature_sums, pack_columns, rule_columns
 
 SCAN_BUDGET = 5_000_000
 _SCAN_ROWS = 1024
@@ -102,10 +103,10 @@ def _scan(columns: Words, is_high: Words, half: int, degree: int, count: int) ->
         if bit == num_bits:
             depth -= 1
             continue
-        differing = np.uint64(0)
+        differing = 0
         for word in range(num_words):
             differing += popcount(partial[depth, word] ^ columns[bit, word])
-        strength = abs(np.int64(differing) - half)
+        strength = abs(differing - half)
         if strength > strengths[weakest]:
             strengths[weakest] = strength
             for place in range(degree):
