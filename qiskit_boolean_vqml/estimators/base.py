@@ -41,7 +41,7 @@ class BooleanEstimator(BaseEstimator):
         history_: The training loss after each variational step.
         n_iter_: The number of those steps, or 1 if there were none.
         validation_error_: For a convex ensemble, the share of the targets' variance that was left
-            on held-out rows; otherwise None. It chose the model, so it is slightly optimistic.
+            on held-out rows, or None where none chose the model. It is slightly optimistic.
     """
 
     def __init__(

@@ -23,6 +23,7 @@ from ..learning.rule_search import MAX_GROWN_STEPS
 from ..learning.runs import TrainingResult
 from ..learning.synthesis import synthesize
 from ..learning.training import train
+from ..learning.truth_tables import tabulated_spectra
 from ..learning.unreachable import warn_unreachable
 from ..learning.variational_members import variational_ensemble
 from ..library import default_ansatz, make_embedding
@@ -35,7 +36,7 @@ _RIDGE_GRID = (1e-1, 1e-2, 1e-3, 1e-5, 1e-8)
 _MAX_SEARCHED_FEATURES = 2500
 _MIN_ROWS_TO_SIZE_JUNTA = 5
 _PATIENCE = 50
-_RIDGE_STEPS = 100
+_RIDGE_ROUNDS, _RIDGE_STEPS = 3, 35
 _POOR_FIT = 0.2
 
 
@@ -67,23 +68,29 @@ class Solver:
     def ensemble(self) -> Fit:
         """Grow a polynomial, and either synthesise it or train members on its interactions."""
         problem, rng = self.problem, np.random.default_rng(self.seed)
-        growth = grow_polynomials(problem, max_degree=self.max_qubits, seed=rng, n_jobs=self.n_jobs)
-        spectra = [one.spectrum(problem.bits.shape[1]) for one in growth.polynomials]
+        spectra, validation_error = self._grown(rng)
         if not self.is_variational:
             qnn, weights = self._synthesised(spectra)
-            return Fit(self._placed(qnn), weights, validation_error=growth.validation_error)
-        qnn, start = variational_ensemble(spectra, self.embedding, self.exclusive, rng)
+            return Fit(self._placed(qnn), weights, validation_error=validation_error)
+        qnn, start, prices = variational_ensemble(spectra, self.embedding, self.exclusive, rng)
         qnn = self._placed(qnn)
         # Validation has already shown how closely these rows can be fitted without harm.
         scores = np.column_stack([spectrum(problem.bits) for spectrum in spectra])
         enough, slopes = _targets(problem).loss_and_cotangent(scores)
-        first = self._train_down_to(qnn, problem, start, enough)
-        # At a ridge optimum the loss falls along the weights as fast as the penalty rises.
-        norm = (first.weights[qnn.observable_mask] ** 2).sum()
-        l2 = abs((slopes * scores).sum()) / (2 * norm)
-        steps = _RIDGE_STEPS if self.max_iter is None else self.max_iter - len(first.history) + 1
-        second = self._train(qnn, problem, initial_weights=first.weights, l2=l2, max_iter=steps)
-        return Fit(qnn, second.weights, first.history + second.history[1:])
+        result = self._train_down_to(qnn, problem, start, enough)
+        history, fall = result.history, abs((slopes * scores).sum())
+        for rounds_left in range(_RIDGE_ROUNDS, 0, -1):
+            # At a ridge optimum the loss falls along the weights as fast as the penalty rises.
+            norm = prices @ result.weights**2
+            l2 = prices * (fall / (2 * norm) if norm else 0.0)
+            steps = _RIDGE_STEPS
+            if self.max_iter is not None:
+                steps = (self.max_iter - len(history) + 1) // rounds_left
+            result = self._train(
+                qnn, problem, initial_weights=result.weights, l2=l2, max_iter=steps
+            )
+            history += result.history[1:]
+        return Fit(qnn, result.weights, history)
 
     def single(self) -> Fit:
         """Fit one circuit that embeds every bit."""
@@ -109,9 +116,11 @@ class Solver:
         )
         if loss == "squared_error":
             return Fit(self._placed(junta.qnn), junta.weights)
-        # This is a normal prior of deviation 3 on the logit of each pattern of the bits.
-        l2 = 2**junta.k / (18 * len(bits))
+        # This is a normal prior of deviation 3 on the logit of each pattern of the bits. Each
+        # output's first weight is its constant, left free so that unseen patterns get a mean logit.
         start = np.zeros(junta.qnn.num_weights)
+        l2 = np.full(len(start), 2**junta.k / (18 * len(bits)))
+        l2[:: len(start) // junta.qnn.num_outputs] = 0
         result = self._train(junta.qnn, self.problem, initial_weights=start, l2=l2)
         return Fit(self._placed(junta.qnn), result.weights, result.history)
 
@@ -132,6 +141,22 @@ class Solver:
         residuals = targets - predictions(scores, loss)
         if residuals.var(axis=0).sum() > _POOR_FIT * targets.var(axis=0).sum():
             warn_unreachable(fit.qnn, bits, residuals, bit_names=bit_names)
+
+    def _grown(self, rng: np.random.Generator) -> tuple[list[FourierSpectrum], float | None]:
+        """Return each output's polynomial, and its validation error if validation chose it."""
+        problem = self.problem
+        bits, targets, _, loss = problem
+        exact = tabulated_spectra(problem, self.max_qubits)
+        if exact and loss == "squared_error":
+            return exact, None
+        growth = grow_polynomials(problem, max_degree=self.max_qubits, seed=rng, n_jobs=self.n_jobs)
+        spectra = [one.spectrum(bits.shape[1]) for one in growth.polynomials]
+        # Logits need only the right sign, which often takes far fewer terms, as for a majority.
+        if exact:
+            chances = predictions(np.column_stack([one(bits) for one in spectra]), loss)
+            if np.abs(chances - targets).max() >= 0.5:
+                return exact, None
+        return spectra, growth.validation_error
 
     def _synthesised(self, spectra: list[FourierSpectrum]) -> tuple[QNN, Floats]:
         width = max(min(self.max_qubits, MAX_GROWN_STEPS), *(one.degree for one in spectra))

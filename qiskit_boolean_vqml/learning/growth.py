@@ -73,10 +73,11 @@ def grow_polynomials(
         return Growth([Polynomial(hints, np.zeros(0), value) for value in constants], None)
 
     if len(problem.bits) < MIN_ROWS_TO_VALIDATE:
-        # A truth table this small cannot spare a row: without any one, parity looks like noise.
-        hints = _parities(problem, problem.targets, max_degree, rng, significant=False)
+        # So few rows cannot spare any. Unless a parity stands out, shrunk rules guess best.
+        hints = _parities(problem, problem.targets, max_degree, rng)
+        style = STYLES[0] if len(hints) else STYLES[1]
         best = _Trial(
-            STYLES[0], [hints] * num_outputs, _STEPS_WITHOUT_VALIDATION, 0, math.nan, np.zeros(0)
+            style, [hints] * num_outputs, _STEPS_WITHOUT_VALIDATION, 0, math.nan, np.zeros(0)
         )
     else:
         folds = validation_folds(problem, rng)
@@ -221,17 +222,13 @@ def _simplest(trials: list[_Trial], problem: Problem) -> _Trial:
 
 
 def _parities(
-    problem: Problem,
-    residuals: Floats,
-    max_degree: int,
-    rng: np.random.Generator,
-    significant: bool = True,
+    problem: Problem, residuals: Floats, max_degree: int, rng: np.random.Generator
 ) -> Rules:
     """Return the parities that explain more of the residuals than the best of a scan by chance."""
     (num_rows, num_bits), num_outputs = problem.bits.shape, residuals.shape[1]
     budget = SCAN_BUDGET // num_outputs
     scanned = min(math.log(SCAN_BUDGET), num_bits * math.log(2) + math.log(num_outputs))
-    chance = (math.sqrt(2 * scanned) + 0.5) ** 2 / num_rows if significant else 0.0
+    chance = (math.sqrt(2 * scanned) + 0.5) ** 2 / num_rows
     found: list[tuple[int, ...]] = []
     for residual in residuals.T:
         terms = strong_terms(problem.bits, residual, max_degree=max_degree, seed=rng, budget=budget)

@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from qiskit_boolean_vqml import (
     BitEncoder,
     BooleanClassifier,
     BooleanRegressor,
+    FourierSpectrum,
     LinearQNN,
     PhaseEmbedding,
     QRACEmbedding,
@@ -126,11 +128,61 @@ def test_class_weights_move_the_decision():
         assert model.score(X_NEW, X_NEW[:, 0] == 1) > 0.9
 
 
-@pytest.mark.parametrize("num_bits", range(1, 7))
-def test_small_truth_tables_are_fitted_exactly(num_bits):
-    rows = cube(num_bits)
-    for y in (rows.sum(axis=1) % 2, 2 * rows.sum(axis=1) > num_bits, rows[:, :3].all(axis=1)):
+@pytest.mark.parametrize("num_bits", [1, 2, 3, 4, 5, 6, 8])
+def test_truth_tables_are_fitted_exactly(num_bits):
+    rng = np.random.default_rng(num_bits)
+    rows = rng.permutation(cube(num_bits))
+    counts, arbitrary = rows.sum(axis=1), np.arange(len(rows)) % 3
+    for y in (counts % 2, 2 * counts > num_bits, counts == num_bits, arbitrary):
         assert BooleanClassifier(random_state=0).fit(rows, y).score(rows, y) == 1
+        assert np.allclose(BooleanRegressor(random_state=0).fit(rows, y).predict(rows), y)
+
+
+def test_a_parity_is_completed_from_most_of_a_tiny_table():
+    rows, y = cube(4), cube(4).sum(axis=1) % 2
+    assert BooleanClassifier(random_state=0).fit(rows[:13], y[:13]).score(rows, y) == 1
+
+
+def test_a_truth_table_gives_back_its_spectrum():
+    rng = np.random.default_rng(0)
+    function = FourierSpectrum(5, {term: rng.normal() for term in combinations(range(5), 3)}) + 7
+    model = BooleanRegressor(random_state=0).fit(cube(5), function(cube(5)))
+    assert model.spectrum_.isclose(function)
+    assert model.validation_error_ is None
+
+
+def test_a_complete_table_of_measurements_is_still_smoothed():
+    rows = cube(7)
+    y = signal(rows) + 0.5 * NOISE[:128]
+    assert BooleanRegressor(random_state=0).fit(rows, y).score(rows, signal(rows)) > 0.95
+
+
+def test_labels_that_contradict_each_other_are_not_a_truth_table():
+    rows = np.tile(cube(3), (20, 1))
+    y = rows[:, 0] ^ (np.arange(160) >= 152)
+    assert BooleanClassifier(random_state=0).fit(rows, y).score(rows, rows[:, 0]) == 1
+
+
+@pytest.mark.parametrize("embedding", ["phase", "qrac"])
+def test_variational_members_for_parities_do_not_fit_noise(embedding):
+    rng = np.random.default_rng(0)
+    rows = rng.integers(0, 2, (1200, 12))
+    terms = {tuple(sorted(rng.permutation(12)[:5].tolist())): 1.0 for _ in range(6)}
+    y = FourierSpectrum(12, terms)(rows)
+    model = BooleanRegressor(solver="variational", embedding=embedding, random_state=0)
+    assert model.fit(rows[:240], y[:240] + 0.7 * NOISE).score(rows[240:], y[240:]) > 0.9
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "-".join(options.values()))
+def test_a_constant_target_is_predicted(options):
+    model = BooleanRegressor(random_state=0, **options).fit(X[:40, :3], np.full(40, 3.0))
+    assert model.predict(X_NEW[:, :3]) == pytest.approx(3, abs=0.01)
+
+
+def test_a_junta_gives_an_unseen_pattern_the_commoner_class():
+    rows = X[~X[:, :3].all(axis=1)]
+    model = BooleanClassifier("junta", random_state=0).fit(rows, rows[:, :3].any(axis=1))
+    assert model.predict_proba([[1] * 6])[0, 1] > 0.9
 
 
 @pytest.mark.filterwarnings("ignore")
