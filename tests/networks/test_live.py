@@ -19,8 +19,8 @@ PLACES = [lambda backend: backend, Batch, Estimator, lambda one: BackendEstimato
 
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("holder", HOLDERS)
-def test_an_account_is_shared_by_copies_and_never_pickled(holder, place):
-    live = place(remote_backend(Api()))
+def test_an_account_is_shared_by_copies_and_never_pickled(holder, place, tmp_path):
+    live = place(remote_backend(Api(tmp_path)))
     model = holder(live)
     assert copy.copy(model).estimator is copy.deepcopy(model).estimator is live
     with pytest.raises(TypeError, match="API token"):
@@ -28,8 +28,8 @@ def test_an_account_is_shared_by_copies_and_never_pickled(holder, place):
     assert pickle.loads(pickle.dumps(model.on(None))).estimator is None
 
 
-def test_an_objective_on_an_account_is_not_pickled():
-    qnn = LinearQNN(PhaseEmbedding(1), estimator=Estimator(remote_backend(Api())))
+def test_an_objective_on_an_account_is_not_pickled(tmp_path):
+    qnn = LinearQNN(PhaseEmbedding(1), estimator=Estimator(remote_backend(Api(tmp_path))))
     with pytest.raises(TypeError, match="API token"):
         pickle.dumps(qnn.objective([[0]], [1]))
 
