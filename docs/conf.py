@@ -1,5 +1,6 @@
 """Sphinx settings. The build executes the tutorials, and needs no network."""
 
+import inspect
 from importlib import metadata
 
 project = "qiskit-boolean-vqml"
@@ -40,5 +41,15 @@ def relink_tutorial(app, docname, source):
         source[0] = source[0].replace("](../docs/", "](../")
 
 
+def restore_signature(app, what, name, obj, options, signature, returns):
+    """Show TorchQNN's own arguments, which its mocked base class hides."""
+    if what == "class" and name.endswith(".TorchQNN"):
+        _, *arguments = inspect.signature(obj.__init__).parameters.values()
+        plain = [argument.replace(annotation=argument.empty) for argument in arguments]
+        return str(inspect.Signature(plain)), None
+    return None
+
+
 def setup(app):
+    app.connect("autodoc-process-signature", restore_signature)
     app.connect("source-read", relink_tutorial)
