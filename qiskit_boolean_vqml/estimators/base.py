@@ -18,6 +18,7 @@ from ..learning.rule_path import Problem
 from ..learning.training import as_seed
 from ..library import BITS_PER_QUBIT
 from ..networks.base import QNN
+from ..networks.live import HoldsEstimator
 from .encoder import BitEncoder
 from .solvers import Solver
 
@@ -27,7 +28,7 @@ _BLOCK_ROWS = 2**16
 _SHARED_BY_CLONES = ("model", "estimator")
 
 
-class BooleanEstimator(BaseEstimator):
+class BooleanEstimator(HoldsEstimator, BaseEstimator):
     """An encoder and a QNN behind the scikit-learn interface.
 
     Attributes:
@@ -274,8 +275,9 @@ def _at_least_one_bit(bits: Bits) -> Bits:
 def _check_shape(qnn: QNN, num_bits: int, num_outputs: int) -> None:
     if qnn.num_inputs != num_bits:
         raise ValueError(
-            f"model reads {qnn.num_inputs} bits, but X encodes to {num_bits}. Build it with "
-            f"num_inputs={num_bits}; BitEncoder().fit(X).get_feature_names_out() lists the bits."
+            f"model reads {qnn.num_inputs} bits, but X encodes to {num_bits}. Use an embedding of "
+            f"{num_bits} bits, or pick some with bits=[...] and num_inputs={num_bits}. "
+            "BitEncoder().fit(X).get_feature_names_out() lists the bits."
         )
     if qnn.num_outputs != num_outputs:
         raise ValueError(

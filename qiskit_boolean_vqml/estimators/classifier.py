@@ -124,13 +124,15 @@ def _as_labels(y: Any) -> np.ndarray:
         raise ValueError("fit requires y to be passed, but the target y is None.")
     # scikit-learn would turn pandas' nullable integers and booleans into floats.
     labels = column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else y, warn=True)
-    if (missing := pd.isna(labels)).any():
+    # NumPy turns a NaN or a number in a list of text into text, so look at what was given.
+    given = np.array(y, dtype=object).ravel() if labels.dtype.kind == "U" else labels
+    if (missing := pd.isna(given)).any():
         raise ValueError(
             f"y has a missing label (NaN or None) in {missing.sum():,} row(s), first in row "
             f"{missing.argmax()}. Drop those rows, or give them a label of their own."
         )
-    if labels.dtype.kind == "O":
-        is_text = {isinstance(label, str) for label in pd.unique(labels)}
+    if given.dtype.kind == "O":
+        is_text = {isinstance(label, str) for label in pd.unique(given)}
         if len(is_text) > 1:
             raise ValueError("y mixes text with other labels. Convert them all with astype(str).")
         labels = labels if True in is_text else np.array(labels.tolist())

@@ -254,6 +254,8 @@ def test_a_million_rows_stream_through_less_memory_than_their_bits():
         ({}, np.ones(240), "at least 2 classes"),
         ({}, pd.Series(["a", None] * 120), "missing label"),
         ({}, np.array(["a", 1] * 120, dtype=object), "mixes text"),
+        ({}, ["a", np.nan] * 120, "missing label"),
+        ({}, ["a", 1] * 120, "mixes text"),
         ({}, X[:9, 0], "inconsistent numbers of samples"),
     ],
 )
