@@ -27,7 +27,7 @@ STYLES = (
     ("phase", "pairwise", "diagonal"),
     ("qrac", "circular", "diagonal"),
 )
-HOPELESS = 30  # a plan estimated to be this many times slower is not compiled or timed
+HOPELESS = 10  # a plan estimated to be this many times slower is not compiled or timed
 
 
 def time_plans(
@@ -50,6 +50,7 @@ def time_plans(
             chosen, 1, len(X)
         ):
             step = partial(Batch(plan.compiled(), X).loss, parameters, targets)
+            step()
             times[plan.name] = best_time(step, 0.02)
     return chosen.name, times
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ..arrays import Indices
 from . import amplitudes
 from .jit import routine
 from .lanes import Registers, exceeds, filled, lane_count
@@ -61,17 +62,17 @@ def _sine_and_cosine(values: Registers, angle: int) -> None:
 
 
 @routine
+def _fields(operations: Indices, index: int) -> tuple[int, int, int, int]:
+    return operations[index, 0], operations[index, 1], operations[index, 2], operations[index, 3]
+
+
+@routine
 def run(program: Program, start: int, stop: int, values: Registers) -> None:
     """Run operations ``start`` to ``stop``."""
     operations, terms, numbers = program.operations, program.terms, program.numbers
     lefts, rights = program.pairs[0], program.pairs[1]
     for index in range(start, stop):
-        code, a, b, c = (
-            operations[index, 0],
-            operations[index, 1],
-            operations[index, 2],
-            operations[index, 3],
-        )
+        code, a, b, c = _fields(operations, index)
         # Unsigned, so that indexing the tables needs no test for negative numbers.
         first, last = np.uint64(a), np.uint64(b)
         if code == ROTATE:
@@ -129,12 +130,7 @@ def reverse(program: Program, start: int, stop: int, values: Registers, slopes: 
     operations, terms, numbers = program.operations, program.terms, program.numbers
     lefts, rights = program.pairs[0], program.pairs[1]
     for index in range(stop - 1, start - 1, -1):
-        code, a, b, c = (
-            operations[index, 0],
-            operations[index, 1],
-            operations[index, 2],
-            operations[index, 3],
-        )
+        code, a, b, c = _fields(operations, index)
         first, last = np.uint64(a), np.uint64(b)
         total = filled(values, 0.0)
         if code == ROTATE:

@@ -27,8 +27,8 @@ from .resources import job_cost, memory_limit
 # Estimates of the Pauli plans are upper bounds, and far too high for sparse circuits. A share of
 # a job's time may go to compiling a plan that looks worse, to learn its true cost: if it is a
 # close call, or if each step would otherwise be slow.
-_EXPLORING_SHARE = 0.02
-_CLOSE_CALL = 8
+_EXPLORING_SHARE = 0.15
+_CLOSE_CALL = 6
 _SLOW_STEP = 2e8
 _MAX_EXPLORED_ENTRIES = 1e6
 _REMEMBERED_CHOICES = 64

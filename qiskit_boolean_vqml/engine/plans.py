@@ -220,7 +220,8 @@ class OperatorPlan(PauliPlan):
 
     def cost(self, members: int, rows: int, width: int) -> float:
         blocks = math.ceil(members * self.measurement.num_outputs / width)
-        return blocks * (self.block_cost(width) + self.contraction_cost(rows, width))
+        scale = 1.2 if width == len(WIDE) else 0.65  # as measured
+        return blocks * scale * (self.block_cost(width) + self.contraction_cost(rows, width))
 
     def contraction_cost(self, rows: int, width: int) -> float:
         """Return the cost of the rows, which share the levels on which they agree."""

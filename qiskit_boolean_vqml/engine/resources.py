@@ -13,7 +13,7 @@ from .plans import OperatorPlan, Plan
 Span: TypeAlias = tuple[int, int, int, int]  # first and last member, first and last row
 
 _MAX_REGISTERS = 2**31 - 1  # tables hold 32-bit numbers
-# Single lanes need their own compiled kernels, so they are kept for jobs that gain much.
+# Single lanes need their own compiled kernels, so only a lone operator and large jobs get them.
 _NARROW_FROM_REGISTERS = 1 << 15
 _LEAST_TASK_COST = 120e3  # below this, waking a thread costs as much as it saves
 _AMPLE_TASK_COST = 2e6
@@ -39,6 +39,8 @@ def memory_limit() -> float:
 
 def lanes_for(plan: Plan, members: int, rows: int) -> LaneCount:
     """Return the lanes on which a job is cheaper."""
+    if plan.members_in_lanes and members * plan.measurement.num_outputs == 1:
+        return NARROW
     if plan.footprint.registers < _NARROW_FROM_REGISTERS:
         return WIDE
     return min(WIDE, NARROW, key=lambda lanes: _cost_on(plan, members, rows, len(lanes)))

@@ -100,8 +100,7 @@ def _monomials(model: CircuitModel) -> Iterator[tuple[int, list[int], float]]:
         ]
         for one, table in zip(factors, tables, strict=True)
     ]
-    letters = np.where(model.paulis.z, np.uint8(3) - model.paulis.x, model.paulis.x)
-    for pauli, row in enumerate(letters):
+    for pauli, row in enumerate(model.kind.letters):
         read = [axes[qubit][row[qubit]] for qubit in np.flatnonzero(row)]
         lengths = [length for _, length in read]
         if all(abs(length) > _ROUNDING for length in lengths):

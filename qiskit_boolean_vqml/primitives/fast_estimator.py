@@ -1,6 +1,5 @@
 """The engine as a general Estimator V2."""
 
-import math
 import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -25,6 +24,7 @@ from ..engine.circuits import read_circuit
 from ..engine.expectations import paired_expectations
 from ..engine.gate_bodies import NeedsValues
 from ..engine.tape import X, Y, Z
+from .broadcasting import broadcast_places
 
 _TERM = SparseObservable.BitTerm
 _LETTER_OF_TERM = np.zeros(4, dtype=np.uint8)
@@ -144,8 +144,8 @@ def _evaluate(items: Sequence[_Item]) -> list[Floats]:
         if id(like) not in pairs_of:
             own = like.observables.sparse_observables_array()
             pairs_of[id(like)] = (
-                _broadcast_places(like.parameter_values.shape, like.shape),
-                _broadcast_places(own.shape, like.shape) + len(observables),
+                broadcast_places(like.parameter_values.shape, like.shape),
+                broadcast_places(own.shape, like.shape) + len(observables),
             )
             observables.extend(own.flat)
         own_rows, own_sums = pairs_of[id(like)]
@@ -188,10 +188,6 @@ def _simulate(
             )
         return values
     return paired_expectations(tape, rows, letters, sums, row_of_pair, sum_of_pair)
-
-
-def _broadcast_places(own: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
-    return np.broadcast_to(np.arange(math.prod(own)).reshape(own), shape).ravel()
 
 
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, Indices]:

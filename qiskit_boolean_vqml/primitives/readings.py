@@ -12,6 +12,7 @@ from qiskit.quantum_info import SparseObservable
 
 from ..arrays import Floats, Indices
 from .bases import Masks, covariances, group_by_basis, with_products
+from .broadcasting import broadcast_places
 
 # Covariances come from also reading products of Paulis, which costs no shots but some time.
 _MAX_PRODUCTS = 1024
@@ -65,7 +66,7 @@ class Reading:
         if not np.isfinite(self.values).all():
             raise ValueError("Parameter values must be finite, got NaN or infinity.")
         terms = [_terms(each) for each in pub.observables.sparse_observables_array().ravel()]
-        observable = _broadcast_indices(pub.observables.shape, pub.shape)
+        observable = broadcast_places(pub.observables.shape, pub.shape)
         self._constants = np.array([each.pop((0, 0), 0.0) for each in terms])[observable]
         support = 0
         for x, z in set().union(*terms):
@@ -75,7 +76,7 @@ class Reading:
         self.copies: list[Copy] = []
         if not len(observable):
             return
-        by_binding = np.argsort(_broadcast_indices(values.shape, pub.shape), kind="stable")
+        by_binding = np.argsort(broadcast_places(values.shape, pub.shape), kind="stable")
         known: dict[bytes, list[tuple[Basis, Indices, Floats]]] = {}
         for binding, outputs in enumerate(by_binding.reshape(values.size, -1)):
             asked = observable[outputs]
@@ -103,10 +104,6 @@ class Reading:
             ensemble_standard_error=np.sqrt(plain / shots).reshape(self.shape),
             shape=self.shape,
         )
-
-
-def _broadcast_indices(own: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
-    return np.broadcast_to(np.arange(np.prod(own, dtype=int)).reshape(own), shape).ravel()
 
 
 def _terms(observable: SparseObservable) -> Terms:

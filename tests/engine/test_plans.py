@@ -9,7 +9,7 @@ from qiskit_boolean_vqml import QRACEmbedding, SwapNetwork
 from qiskit_boolean_vqml.engine import resources
 from qiskit_boolean_vqml.engine.batch import Batch
 from qiskit_boolean_vqml.engine.circuits import read_circuit, shift_frequencies
-from qiskit_boolean_vqml.engine.lanes import NARROW
+from qiskit_boolean_vqml.engine.lanes import NARROW, WIDE
 from qiskit_boolean_vqml.engine.measurement import Request
 from qiskit_boolean_vqml.engine.planner import planner_for
 from qiskit_boolean_vqml.engine.states import statevectors
@@ -56,8 +56,7 @@ def assert_matches_qiskit(name, circuit, inputs, weights, paulis, rng, outputs=1
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("name", PLANS)
 def test_random_circuits(name, seed, monkeypatch):
-    if seed % 5 == 4:
-        monkeypatch.setattr(resources, "lanes_for", lambda *_: NARROW)
+    monkeypatch.setattr(resources, "lanes_for", lambda *_: NARROW if seed % 5 == 4 else WIDE)
     model = random_model(seed, product=name == "operator" or seed % 2 == 0)
     rng = np.random.default_rng(seed)
     assert_matches_qiskit(name, *model, rng, outputs=1 + seed % 3, members=1 + seed % 4)
