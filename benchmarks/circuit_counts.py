@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 from qiskit.primitives import EstimatorPubLike, StatevectorEstimator
-from qiskit.primitives.containers import EstimatorPub
+from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.quantum_info import PauliList
 from qiskit_ibm_runtime.fake_provider import FakeFez
 from qiskit_machine_learning.gradients import ParamShiftEstimatorGradient

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Bits, Floats
+from .arrays import Bits, Floats, Seed
 
 _FLOAT = np.dtype(np.float64)
 
@@ -125,6 +125,18 @@ def as_sample_weight(sample_weight: ArrayLike | None, num_rows: int) -> Floats:
             f"{values.min(initial=0)} to {values.max(initial=0)}."
         )
     return values
+
+
+def as_seed(seed: Seed) -> int | None:
+    """Return a seed as an integer that can be reported and sent to workers, or None."""
+    return None if seed is None else fixed_seed(seed)
+
+
+def fixed_seed(seed: Seed) -> int:
+    """Return an integer seed as it is, or draw one: from a generator, or afresh for None."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(np.random.default_rng(seed).integers(2**32))
+    return as_count(seed, "seed", 0)
 
 
 def format_bytes(count: float) -> str:

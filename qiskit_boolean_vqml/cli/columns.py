@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Floats, Indices
-from ..estimators.cells import deliberate_cases, distinct_values, fold, tidy
+from ..estimators.encoding.cells import deliberate_cases, distinct_values, fold, tidy
 from .console import listing, note
 from .reading import decimal_mark
 

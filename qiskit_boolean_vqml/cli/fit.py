@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from ..datasets import tic_tac_toe
 from ..estimators.classifier import BooleanClassifier
-from ..estimators.encoder import BitEncoder, MergedCaseWarning, UnseenValueWarning
+from ..estimators.encoding.encoder import BitEncoder, MergedCaseWarning, UnseenValueWarning
 from ..estimators.explanations import explain
 from ..estimators.regressor import BooleanRegressor
 from .columns import read_inputs, read_target

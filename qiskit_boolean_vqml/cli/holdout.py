@@ -6,9 +6,9 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.metrics import r2_score
 
 from ..arrays import Indices
-from ..engine.threads import num_threads
-from ..estimators.cells import distinct_values
-from ..estimators.encoder import BitEncoder
+from ..compiled.threads import num_threads
+from ..estimators.encoding.cells import distinct_values
+from ..estimators.encoding.encoder import BitEncoder
 
 MOST_ROWS_PER_TREE = 50_000
 _FEWEST_ROWS = 2

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..estimators.cells import tidy
+from ..estimators.encoding.cells import tidy
 from .console import listing, note
 
 _DELIMITERS = {",": "','", ";": "';'", "\t": "tab", "|": "'|'"}

@@ -12,7 +12,7 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
-from ..estimators.cells import fold, tidy
+from ..estimators.encoding.cells import fold, tidy
 from .console import listing, note, suggestion
 from .misreads import (
     check_cells,

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from .jit import routine
-from .lanes import Lanes, Registers, filled, popcount
+from ..compiled.jit import routine
+from ..compiled.lanes import Lanes, Registers, filled, popcount
 
 
 @routine

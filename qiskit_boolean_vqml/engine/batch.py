@@ -6,11 +6,11 @@ import numba
 import numpy as np
 
 from ..arrays import Floats
+from ..compiled.threads import map_tasks
 from .kernels import JACOBIAN, LOSS, PULLBACK, VALUES
 from .losses import Targets
 from .plans import Plan
 from .resources import divide
-from .threads import map_tasks
 
 _NO_TARGETS = Targets(0, np.empty((0, 0)), np.empty(0))
 _NO_GRADIENT = np.empty((0, 0))

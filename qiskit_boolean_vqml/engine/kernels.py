@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Bits, Floats, Indices
-from .jit import kernel, routine
-from .lanes import LaneCount, Registers, as_registers, filled, with_lane
+from ..compiled.jit import kernel, routine
+from ..compiled.lanes import LaneCount, Registers, as_registers, filled, with_lane
 from .losses import Targets, replace_by_cotangent
 from .machine import clear, reverse, run
 from .operations import ONE, Program

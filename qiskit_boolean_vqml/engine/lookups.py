@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Bits, Floats, Indices
-from .jit import kernel, routine
-from .threads import map_tasks
+from ..compiled.jit import kernel, routine
+from ..compiled.threads import map_tasks
 
 _CHUNK = 1024
 _LOOKUPS_PER_TASK = 200_000

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Indices
-from .jit import kernel, routine
+from ..compiled.jit import kernel, routine
 
 LOSSES = ("squared_error", "logistic", "softmax")
 _SQUARED_ERROR, _LOGISTIC, _SOFTMAX = range(3)

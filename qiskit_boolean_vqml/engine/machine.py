@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from ..arrays import Indices
+from ..compiled.jit import routine
+from ..compiled.lanes import Registers, exceeds, filled, lane_count
 from . import amplitudes
-from .jit import routine
-from .lanes import Registers, exceeds, filled, lane_count
 from .operations import (
     APPLY_CZ,
     APPLY_MATRIX,

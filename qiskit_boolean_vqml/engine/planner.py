@@ -11,8 +11,8 @@ import numpy as np
 
 from ..arrays import Indices
 from ..checks import format_bytes
+from ..compiled.lanes import WIDE
 from .cones import group_by_cone
-from .lanes import WIDE
 from .measurement import Measurement, Request
 from .plans import (
     PAULI_COMPILE_COST_PER_ENTRY,

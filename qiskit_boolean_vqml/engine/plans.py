@@ -12,9 +12,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from ..arrays import Bits
+from ..compiled.lanes import WIDE
 from .contraction import contraction_order, plan_contraction, row_codes
 from .kernels import Contraction, run_operator, run_rows
-from .lanes import WIDE
 from .measurement import Measurement
 from .operations import Program
 from .pauli_programs import add_operator, add_sweep

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..arrays import Floats, Indices
 from ..fourier.spectrum import FourierSpectrum
-from .column_code import ColumnCode
+from .encoding.column_code import ColumnCode
 
 MAX_PRODUCTS = 2_000_000
 _MAX_TENSOR = 2**18

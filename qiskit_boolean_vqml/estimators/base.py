@@ -12,14 +12,13 @@ from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from ..arrays import Bits, Floats
-from ..checks import as_choice, as_count
+from ..checks import as_choice, as_count, as_seed, fixed_seed
 from ..fourier.spectrum import FourierSpectrum
-from ..learning.rule_path import Problem
-from ..learning.training import as_seed
+from ..learning.growth.rule_path import Problem
 from ..library import BITS_PER_QUBIT
 from ..networks.base import QNN
 from ..networks.live import HoldsEstimator
-from .encoder import BitEncoder
+from .encoding.encoder import BitEncoder
 from .solvers import Solver
 
 MAX_QUBITS, MAX_OUTPUTS = 12, 1000
@@ -114,7 +113,7 @@ class BooleanEstimator(HoldsEstimator, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as one JSON file, which :func:`load` reads."""
-        from .model_files import save
+        from .files.model_files import save
 
         save(self, path)
 
@@ -220,7 +219,7 @@ class BooleanEstimator(HoldsEstimator, BaseEstimator):
         seed = as_seed(state)
         if hasattr(self.estimator, "seed_run"):  # a journal replays only if the rerun is the same
             return int(self.estimator.seed_run(seed))
-        return int(np.random.default_rng().integers(2**32)) if seed is None else seed
+        return fixed_seed(seed)
 
     def _outputs(self, X: Any) -> Floats:
         """Return the (rows, outputs) values of the circuits, in the user's units."""

@@ -15,7 +15,7 @@ from ..arrays import Floats, Indices
 from ..checks import as_choice, as_reals, as_sample_weight
 from ..networks.base import QNN
 from .base import BooleanEstimator, check_num_outputs
-from .encoder import BitEncoder
+from .encoding.encoder import BitEncoder
 
 
 class BooleanClassifier(ClassifierMixin, BooleanEstimator):

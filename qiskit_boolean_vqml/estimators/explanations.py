@@ -15,7 +15,7 @@ from ..checks import as_count
 from ..fourier.spectrum import FourierSpectrum
 from .anova import Part, decompose
 from .base import BooleanEstimator
-from .column_code import ColumnCode, bit_code
+from .encoding.column_code import ColumnCode, bit_code
 
 MAX_CELLS = 2**22
 _NEGLIGIBLE_SHARE = 1e-12

@@ -8,24 +8,24 @@ import numpy as np
 from ..arrays import Floats
 from ..engine.losses import Targets
 from ..fourier.spectrum import FourierSpectrum
-from ..learning.convex import ConvexResult, fit_convex
-from ..learning.feature_space import TooManyFeaturesError, pauli_form
-from ..learning.growth import (
+from ..learning.convex.feature_space import TooManyFeaturesError, pauli_form
+from ..learning.convex.fit import ConvexResult, fit_convex
+from ..learning.convex.linear_fits import MAX_ENTRIES, fit_linear
+from ..learning.expressivity.unreachable import warn_unreachable
+from ..learning.growth.grow import (
     MIN_ROWS_TO_VALIDATE,
     grow_polynomials,
     predictions,
     validation_folds,
 )
-from ..learning.junta import learn_junta
-from ..learning.linear_fits import MAX_ENTRIES, fit_linear
-from ..learning.rule_path import Problem
-from ..learning.rule_search import MAX_GROWN_STEPS
-from ..learning.runs import TrainingResult
-from ..learning.synthesis import synthesize
-from ..learning.training import train
-from ..learning.truth_tables import tabulated_spectra
-from ..learning.unreachable import warn_unreachable
-from ..learning.variational_members import variational_ensemble
+from ..learning.growth.rule_path import Problem
+from ..learning.growth.rule_search import MAX_GROWN_STEPS
+from ..learning.growth.truth_tables import tabulated_spectra
+from ..learning.growth.variational_members import variational_ensemble
+from ..learning.juntas.learn import learn_junta
+from ..learning.synthesis.synthesize import synthesize
+from ..learning.training.runs import TrainingResult
+from ..learning.training.train import train
 from ..library import default_ansatz, make_embedding
 from ..networks.base import QNN
 from ..networks.linear import LinearQNN

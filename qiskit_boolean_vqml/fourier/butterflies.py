@@ -7,9 +7,9 @@ only the first stage and the last ones reach main memory.
 import numpy as np
 
 from ..arrays import Floats
-from ..engine.jit import kernel, routine
-from ..engine.lanes import WIDE, Registers, as_registers
-from ..engine.threads import map_tasks
+from ..compiled.jit import kernel, routine
+from ..compiled.lanes import WIDE, Registers, as_registers
+from ..compiled.threads import map_tasks
 
 _LEAF = 1 << 9  # 32 KiB, for the first-level cache
 _TASK = 1 << 15

@@ -22,7 +22,7 @@ from .objective import Objective, as_targets
 
 if TYPE_CHECKING:
     from .linear import LinearQNN
-    from .pub_evaluator import PubEvaluator
+    from .pubs.evaluator import PubEvaluator
 
 _INITIAL_COEFFICIENT_SPREAD = 0.1
 
@@ -209,7 +209,7 @@ class QNN(HoldsEstimator):
             _ = self.evaluator  # so that a wrong estimator is refused here
 
     def _pub_evaluator(self, estimator: Any) -> "PubEvaluator":
-        from .pub_evaluator import PubEvaluator
+        from .pubs.evaluator import PubEvaluator
 
         return PubEvaluator(
             self.placements,

@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeAlias
 
-import numpy as np
-
 from ..arrays import Bits, Floats
+from ..checks import fixed_seed
 from ..engine.losses import Targets
 
 Pullback: TypeAlias = Callable[[Floats], Floats]
@@ -68,4 +67,4 @@ class Evaluator(ABC):
 
     def seed_run(self, seed: int | None) -> int:
         """Return the seed that a run should use, drawing one for None, and reseed any noise."""
-        return int(np.random.default_rng().integers(2**32)) if seed is None else seed
+        return fixed_seed(seed)

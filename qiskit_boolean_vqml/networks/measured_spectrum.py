@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from qiskit.primitives.containers import EstimatorPub
+from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
 from ..arrays import Floats
 from ..checks import as_count, as_weights
@@ -12,8 +12,8 @@ from ..fourier.bits import cube
 from ..fourier.spectrum import FourierSpectrum
 from ..fourier.walsh import walsh_hadamard
 from .base import QNN
-from .pub_evaluator import PubEvaluator, member_variances
-from .pub_group import PubGroup
+from .pubs.evaluator import PubEvaluator, member_variances
+from .pubs.group import PubGroup
 
 MAX_MEMBER_BITS = 16
 _TERMS_SHOWN = 12

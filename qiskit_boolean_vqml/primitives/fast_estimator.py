@@ -13,13 +13,14 @@ from qiskit.primitives import (
     PrimitiveResult,
     PubResult,
 )
-from qiskit.primitives.containers import EstimatorPub, EstimatorPubLike
+from qiskit.primitives.containers import EstimatorPubLike
+from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.providers import JobStatus
 from qiskit.quantum_info import SparseObservable
 from scipy import sparse
 
 from ..arrays import Bits, Floats, Indices, Seed
-from ..checks import as_reals
+from ..checks import as_reals, fixed_seed
 from ..engine.circuits import read_circuit
 from ..engine.expectations import paired_expectations
 from ..engine.gate_bodies import NeedsValues
@@ -68,7 +69,7 @@ class FastEstimator(BaseEstimatorV2):
 
     def seed_run(self, seed: int | None) -> int:
         """Return a training run's seed, drawing one for None, and restart the noise from it."""
-        seed = int(self._rng.integers(2**32)) if seed is None else seed
+        seed = fixed_seed(self._rng if seed is None else seed)
         self._rng = np.random.default_rng([seed, 1])  # not the stream that draws the weights
         return seed
 

@@ -14,7 +14,7 @@ from qiskit_ibm_runtime import Estimator, Session
 from qiskit_ibm_runtime.options_models import EstimatorOptions
 
 from ..arrays import Seed
-from ..checks import as_count
+from ..checks import as_count, fixed_seed
 from ..transpiler.packing import Packer
 from .connection import Connection
 from .cost import Cost, Tariff
@@ -169,7 +169,7 @@ class PackingEstimator(BaseEstimatorV2):
             if seed is None:
                 journal = self._dispatcher.journal
                 if self._seeds_drawn == len(journal.seeds):
-                    journal.record_seed(int(self._rng.integers(2**32)))
+                    journal.record_seed(fixed_seed(self._rng))
                 seed = journal.seeds[self._seeds_drawn]
                 self._seeds_drawn += 1
             seed = as_count(seed, "seed", 0)

@@ -6,10 +6,10 @@ from qiskit.circuit.library import XXPlusYYGate, efficient_su2
 from qiskit.quantum_info import PauliList, Statevector
 
 from qiskit_boolean_vqml import QRACEmbedding, SwapNetwork
+from qiskit_boolean_vqml.compiled.lanes import NARROW, WIDE
 from qiskit_boolean_vqml.engine import resources
 from qiskit_boolean_vqml.engine.batch import Batch
 from qiskit_boolean_vqml.engine.circuits import read_circuit, shift_frequencies
-from qiskit_boolean_vqml.engine.lanes import NARROW, WIDE
 from qiskit_boolean_vqml.engine.measurement import Request
 from qiskit_boolean_vqml.engine.planner import planner_for
 from qiskit_boolean_vqml.engine.states import statevectors

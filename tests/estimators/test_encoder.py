@@ -9,7 +9,7 @@ from sklearn.utils import estimator_checks
 
 from qiskit_boolean_vqml import BitEncoder
 from qiskit_boolean_vqml.datasets import tic_tac_toe
-from qiskit_boolean_vqml.estimators.encoder import MergedCaseWarning, UnseenValueWarning
+from qiskit_boolean_vqml.estimators.encoding.encoder import MergedCaseWarning, UnseenValueWarning
 
 
 def column(*cells):

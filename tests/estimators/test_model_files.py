@@ -31,8 +31,8 @@ from qiskit_boolean_vqml import (
     save,
     synthesize,
 )
-from qiskit_boolean_vqml.estimators.stored_angles import load_angle, store_angle
-from qiskit_boolean_vqml.estimators.stored_circuits import load_circuit, store_circuit
+from qiskit_boolean_vqml.estimators.files.stored_angles import load_angle, store_angle
+from qiskit_boolean_vqml.estimators.files.stored_circuits import load_circuit, store_circuit
 from qiskit_boolean_vqml.fourier.bits import cube
 
 # Qiskit's own matrix of a PauliEvolutionGate warns.

@@ -18,10 +18,10 @@ from qiskit_boolean_vqml import (
     expressivity,
 )
 from qiskit_boolean_vqml.fourier.bits import cube
-from qiskit_boolean_vqml.learning.expressivity import _families
-from qiskit_boolean_vqml.learning.term_space import column_basis
-from qiskit_boolean_vqml.learning.term_union import count_union
-from qiskit_boolean_vqml.learning.unreachable import (
+from qiskit_boolean_vqml.learning.expressivity.analysis import _families
+from qiskit_boolean_vqml.learning.expressivity.term_space import column_basis
+from qiskit_boolean_vqml.learning.expressivity.term_union import count_union
+from qiskit_boolean_vqml.learning.expressivity.unreachable import (
     UnreachableTermsWarning,
     unreachable_terms,
     warn_unreachable,

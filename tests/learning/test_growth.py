@@ -4,12 +4,12 @@ from joblib import parallel_config
 from scipy.special import softmax
 
 from qiskit_boolean_vqml.fourier.bits import cube
-from qiskit_boolean_vqml.learning import packed
-from qiskit_boolean_vqml.learning.growth import PENALTIES, grow_polynomials
-from qiskit_boolean_vqml.learning.parity_search import strong_terms
-from qiskit_boolean_vqml.learning.polynomial import Polynomial
-from qiskit_boolean_vqml.learning.rule_path import Problem, RulePath
-from qiskit_boolean_vqml.learning.rule_search import Style
+from qiskit_boolean_vqml.learning.growth import packed
+from qiskit_boolean_vqml.learning.growth.grow import PENALTIES, grow_polynomials
+from qiskit_boolean_vqml.learning.growth.parity_search import strong_terms
+from qiskit_boolean_vqml.learning.growth.polynomial import Polynomial
+from qiskit_boolean_vqml.learning.growth.rule_path import Problem, RulePath
+from qiskit_boolean_vqml.learning.growth.rule_search import Style
 
 
 def random_bits(rows, bits, seed=0):

@@ -6,13 +6,13 @@ from qiskit.primitives import StatevectorEstimator
 
 from qiskit_boolean_vqml import learn_junta
 from qiskit_boolean_vqml.fourier.bits import cube
-from qiskit_boolean_vqml.learning import junta
-from qiskit_boolean_vqml.learning.cost import Data
-from qiskit_boolean_vqml.learning.junta import NotAJuntaWarning
-from qiskit_boolean_vqml.learning.junta_tables import Tables
+from qiskit_boolean_vqml.learning.juntas import learn as junta
+from qiskit_boolean_vqml.learning.juntas.learn import NotAJuntaWarning
+from qiskit_boolean_vqml.learning.juntas.tables import Tables
+from qiskit_boolean_vqml.learning.training.cost import Data
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::qiskit_boolean_vqml.learning.junta.NotAJuntaWarning"
+    "ignore::qiskit_boolean_vqml.learning.juntas.learn.NotAJuntaWarning"
 )
 
 MAJORITY, PARITY = cube(3).sum(axis=1) // 2, cube(3).sum(axis=1) % 2

@@ -26,9 +26,9 @@ from qiskit_boolean_vqml import (
     train,
 )
 from qiskit_boolean_vqml.fourier.bits import cube
-from qiskit_boolean_vqml.learning.monitor import Progress
-from qiskit_boolean_vqml.learning.runs import Job
-from qiskit_boolean_vqml.learning.unreachable import UnreachableTermsWarning
+from qiskit_boolean_vqml.learning.expressivity.unreachable import UnreachableTermsWarning
+from qiskit_boolean_vqml.learning.training.monitor import Progress
+from qiskit_boolean_vqml.learning.training.runs import Job
 from qiskit_boolean_vqml.library import default_ansatz
 from qiskit_boolean_vqml.networks.objective import Objective
 

@@ -27,7 +27,8 @@ from qiskit_boolean_vqml import (
 )
 from qiskit_boolean_vqml.fourier.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
-from qiskit_boolean_vqml.networks import kernel_counts, kernel_products
+from qiskit_boolean_vqml.networks.kernels import counts as kernel_counts
+from qiskit_boolean_vqml.networks.kernels import products as kernel_products
 
 
 def by_statevector(circuit, X, Y):

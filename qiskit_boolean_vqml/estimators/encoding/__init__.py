@@ -1,0 +1,1 @@
+"""From table columns to bits."""

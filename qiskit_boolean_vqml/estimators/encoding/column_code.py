@@ -1,0 +1,125 @@
+"""The code of one column: its levels, and the bits that each level sets."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from ...arrays import Bits, Floats, Indices
+from .cells import Values, fold, format_number
+
+Category: TypeAlias = float | str | None
+
+
+@dataclass(frozen=True)
+class ColumnCode:
+    """Maps a column's values to levels, and levels to bits.
+
+    The levels are the intervals between ``thresholds`` (if there are any), then ``categories``,
+    then one level for all other values if ``pooled``. One more index, ``num_levels``, stands for
+    a value that the training rows did not have.
+
+    Attributes:
+        thresholds: Increasing cuts; each has a bit that is 1 for the numbers above it.
+        categories: Numbers and texts that have a level each; ``None`` is a missing cell.
+        pooled: Whether rare categories share a last level.
+        has_reference: Whether the first level sets no bit.
+        shares: The fraction of the training rows in each level.
+        case_sensitive: Whether letter case tells categories apart.
+    """
+
+    thresholds: tuple[float, ...]
+    categories: tuple[Category, ...]
+    pooled: bool
+    has_reference: bool
+    shares: tuple[float, ...]
+    case_sensitive: bool = False
+
+    @property
+    def num_intervals(self) -> int:
+        """The number of levels that are ranges of numbers."""
+        return len(self.thresholds) + bool(self.thresholds)
+
+    @property
+    def num_levels(self) -> int:
+        """The number of codes that the training rows can have."""
+        return self.num_intervals + len(self.categories) + self.pooled
+
+    @property
+    def num_bits(self) -> int:
+        """The number of bits that the column becomes."""
+        return self.num_levels - self.has_reference
+
+    @property
+    def is_bit(self) -> bool:
+        """Whether the column's first bit is its own 0/1 value."""
+        return self.has_reference and not self.thresholds and self.categories[:2] == (0, 1)
+
+    @cached_property
+    def patterns(self) -> Bits:
+        """The bits of each level, and in a last row those of an unseen value."""
+        patterns = np.eye(self.num_levels + 1, self.num_levels, dtype=np.uint8)
+        intervals = self.num_intervals
+        patterns[:intervals, :intervals] = np.tri(intervals, dtype=np.uint8)
+        # All zeros would mean the first level, which may be an extreme, so take a typical one.
+        if self.has_reference:
+            running = np.cumsum(self.shares[:intervals] or self.shares)
+            median = np.searchsorted(running, running[-1] / 2)
+            patterns[-1] = patterns[median if intervals else np.argmax(self.shares)]
+        return np.ascontiguousarray(patterns[:, int(self.has_reference) :])
+
+    def levels(self, values: Values) -> Indices:
+        """Return the level of each value."""
+        other = self.num_levels - self.pooled
+        places = {
+            fold(category, self.case_sensitive) if isinstance(category, str) else category: level
+            for level, category in enumerate(self.categories, self.num_intervals)
+        }
+        if self.thresholds:
+            levels = self._intervals(values.numbers)
+        else:
+            levels = np.full(len(values.numbers), other)
+            for category, level in places.items():
+                if isinstance(category, int | float):
+                    levels[values.numbers == category] = level
+        levels[np.isnan(values.numbers)] = places.get(None, other)
+        levels[values.text_places] = [
+            places.get(fold(text, self.case_sensitive), other) for text in values.texts
+        ]
+        return levels
+
+    def _intervals(self, numbers: Floats) -> Indices:
+        # Counting has no branches to mispredict, so it beats a binary search over so few cuts.
+        counts = np.zeros(len(numbers), dtype=np.min_scalar_type(len(self.thresholds)))
+        for threshold in self.thresholds:
+            counts += numbers > threshold
+        return counts.astype(np.int64)
+
+    def level_names(self, column: str) -> list[str]:
+        """Describe each level as a condition on the column, such as ``"colour=red"``."""
+        cuts = [format_number(threshold) for threshold in self.thresholds]
+        names = [f"{column}<={cut}" for cut in cuts[:1]]
+        names += [f"{low}<{column}<={high}" for low, high in pairwise(cuts)]
+        names += [f"{column}>{cut}" for cut in cuts[-1:]]
+        for category in self.categories:
+            if category is None:
+                names.append(f"{column} is missing")
+            else:
+                label = category if isinstance(category, str) else format_number(category)
+                names.append(f"{column}={label}")
+        return names + [f"{column} is other"] * self.pooled
+
+    def bit_names(self, column: str) -> list[str]:
+        """Describe each bit by the condition that makes it 1."""
+        names = self.level_names(column)[int(self.has_reference) :]
+        names[: len(self.thresholds)] = [
+            f"{column}>{format_number(threshold)}" for threshold in self.thresholds
+        ]
+        return [column, *names[1:]] if self.is_bit else names
+
+
+def bit_code(share_of_ones: float) -> ColumnCode:
+    """Return the code of a column that holds only 0 and 1."""
+    return ColumnCode((), (0.0, 1.0), False, True, (1 - share_of_ones, share_of_ones))

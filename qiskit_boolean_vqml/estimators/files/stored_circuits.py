@@ -1,0 +1,67 @@
+"""Circuits as data: a flat list of standard gates and matrices."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import Delay, Parameter
+from qiskit.circuit.library import UnitaryGate, get_standard_gate_name_mapping
+
+from ...engine.gate_bodies import body_of
+from .stored_angles import load_angle, store_angle
+
+_standard_gates = cache(get_standard_gate_name_mapping)
+
+
+def store_circuit(circuit: QuantumCircuit, names: Mapping[Parameter, Parameter]) -> list[Any]:
+    """Return a circuit's gates as JSON, with each custom gate replaced by its definition."""
+    gates = list(_gates(circuit, range(circuit.num_qubits), names))
+    # A parameter that a custom gate takes and its definition ignores is still a bit or a weight.
+    angles = (angle for gate in gates if gate[0] != "unitary" for angle in gate[2:])
+    named = {token for angle in angles if isinstance(angle, list) for token in angle}
+    idle = (name for one in circuit.parameters if (name := names[one].name) not in named)
+    return gates + [["global_phase", [], [name, 0, "*"]] for name in idle]
+
+
+def load_circuit(
+    gates: Sequence[Any], num_qubits: int, parameters: Mapping[str, Parameter]
+) -> QuantumCircuit:
+    """Return the circuit that :func:`store_circuit` wrote."""
+    circuit = QuantumCircuit(num_qubits)
+    for name, qubits, *arguments in gates:
+        if name == "unitary":
+            real, imaginary = np.array(arguments, dtype=np.float64)
+            circuit.append(UnitaryGate(real + 1j * imaginary), qubits)
+        elif name == "barrier":
+            circuit.barrier(qubits)
+        elif name == "delay":
+            circuit.delay(load_angle(arguments[0], parameters), qubits, unit=arguments[1])
+        elif name == "global_phase":
+            circuit.global_phase += load_angle(arguments[0], parameters)
+        else:
+            angles = [load_angle(angle, parameters) for angle in arguments]
+            circuit.append(_standard_gates()[name].base_class(*angles), qubits, copy=False)
+    return circuit
+
+
+def _gates(
+    circuit: QuantumCircuit, wires: Sequence[int], names: Mapping[Parameter, Parameter]
+) -> Iterator[list[Any]]:
+    wire_of = dict(zip(circuit.qubits, wires, strict=True))
+    if circuit.global_phase != 0:
+        yield ["global_phase", [], store_angle(circuit.global_phase, names)]
+    for instruction in circuit.data:
+        qubits = [wire_of[qubit] for qubit in instruction.qubits]
+        if instruction.is_standard_gate():
+            yield [instruction.name, qubits, *(store_angle(a, names) for a in instruction.params)]
+        elif instruction.name == "barrier" and instruction.is_directive():
+            yield ["barrier", qubits]
+        elif isinstance(operation := instruction.operation, Delay):
+            yield ["delay", qubits, store_angle(operation.duration, names), operation.unit]
+        elif isinstance(operation, UnitaryGate):
+            matrix = operation.to_matrix()
+            yield ["unitary", qubits, matrix.real.tolist(), matrix.imag.tolist()]
+        else:
+            yield from _gates(body_of(operation), qubits, names)

@@ -1,0 +1,119 @@
+"""QNNs as data. Members that differ only in their columns share one entry."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from qiskit.circuit import Parameter, ParameterVector
+from qiskit.quantum_info import PauliList, SparsePauliOp
+
+from ...checks import as_count
+from ...networks.base import QNN
+from ...networks.ensemble import EnsembleQNN
+from ...networks.junta import JuntaQNN
+from ...networks.linear import LinearQNN
+from ...networks.observables import TrainableObservable
+from .stored_circuits import load_circuit, store_circuit
+
+_MAX_WIDTH = 100_000
+
+
+def store_qnn(qnn: QNN) -> dict[str, Any]:
+    """Return a QNN's circuits, observables and wiring as JSON."""
+    places: dict[object, int] = {}
+    kinds: dict[str, tuple[int, dict[str, Any]]] = {}
+    members = []
+    for member, (model, bits, outputs, _) in zip(qnn.members, qnn.placements, strict=True):
+        if model not in places:
+            kind = _store_kind(member)
+            places[model], _ = kinds.setdefault(json.dumps(kind), (len(kinds), kind))
+        members.append({"kind": places[model], "bits": list(bits), "outputs": list(outputs)})
+    return {
+        "is_ensemble": not isinstance(qnn, LinearQNN),
+        "num_inputs": qnn.num_inputs,
+        "num_outputs": qnn.num_outputs,
+        "kinds": [kind for _, kind in kinds.values()],
+        "members": members,
+    }
+
+
+def load_qnn(stored: dict[str, Any]) -> QNN:
+    """Return the QNN that :func:`store_qnn` wrote."""
+    kinds = dict(enumerate(map(_load_kind, stored["kinds"])))
+    members = [
+        kinds[member["kind"]].with_bits(member["bits"], stored["num_inputs"])
+        for member in stored["members"]
+    ]
+    if not stored["is_ensemble"]:
+        (only,) = members
+        return only
+    outputs = [member["outputs"] for member in stored["members"]]
+    return EnsembleQNN(members, outputs=outputs, num_outputs=stored["num_outputs"])
+
+
+def _store_kind(member: LinearQNN) -> dict[str, Any]:
+    model = member.model
+    parameters = (*model.inputs, *model.weights)
+    renamed = map(Parameter, _file_names(len(model.inputs), len(model.weights)))
+    names = dict(zip(parameters, renamed, strict=True))
+    return {
+        "num_qubits": member.num_qubits,
+        "num_bits": len(model.inputs),
+        "num_angles": len(model.weights),
+        "num_outputs": model.num_outputs,
+        "embedding": store_circuit(member.embedding, names),
+        "ansatz": None if member.ansatz is None else store_circuit(member.ansatz, names),
+        "paulis": pauli_labels(model.paulis),
+        "coefficients": None if model.coefficients is None else model.coefficients.tolist(),
+        "selects": member.k if isinstance(member, JuntaQNN) else None,
+    }
+
+
+def _load_kind(stored: dict[str, Any]) -> LinearQNN:
+    counts = [as_count(stored[key], key, 0) for key in ("num_qubits", "num_bits", "num_angles")]
+    num_qubits, num_bits, num_angles = counts
+    # Each parameter is named in some gate, so a count beyond the text's length is no real one.
+    if num_qubits > _MAX_WIDTH or num_bits + num_angles > len(str(stored)):
+        raise ValueError(f"a circuit cannot have the sizes {counts}")
+    inputs, angles = ParameterVector("x", num_bits), ParameterVector("θ", num_angles)
+    parameters = dict(zip(_file_names(num_bits, num_angles), (*inputs, *angles), strict=True))
+    embedding, ansatz = (
+        None if stored[part] is None else load_circuit(stored[part], num_qubits, parameters)
+        for part in ("embedding", "ansatz")
+    )
+    paulis = _load_paulis(stored["paulis"], num_qubits)
+    observables: TrainableObservable | list[SparsePauliOp]
+    if stored["coefficients"] is None:
+        observables = TrainableObservable(paulis, stored["num_outputs"])
+    else:
+        observables = [
+            SparsePauliOp(paulis, row) for row in np.array(stored["coefficients"], float)
+        ]
+
+    # The gates come from the file, not from a constructor whose circuits a release may change.
+    qnn = object.__new__(LinearQNN if stored["selects"] is None else JuntaQNN)
+    LinearQNN.__init__(qnn, embedding, ansatz, observables, input_params=inputs)
+    if isinstance(qnn, JuntaQNN):
+        qnn.k = as_count(stored["selects"], "selects")
+    if qnn.weight_params != tuple(angles):
+        raise ValueError(f"a circuit does not use its {num_angles} angles in order")
+    return qnn
+
+
+def _file_names(num_bits: int, num_angles: int) -> list[str]:
+    return [f"x{i}" for i in range(num_bits)] + [f"w{i}" for i in range(num_angles)]
+
+
+def pauli_labels(paulis: PauliList) -> list[str]:
+    """Return Qiskit's labels of Paulis without phases; ``to_labels`` is far slower."""
+    letters = np.array(list("IXZY"))[(paulis.x + 2 * paulis.z)[:, ::-1]]
+    return np.ascontiguousarray(letters).view(f"U{paulis.num_qubits}").ravel().tolist()
+
+
+def _load_paulis(labels: Sequence[str], num_qubits: int) -> PauliList:
+    if any(len(label) != num_qubits or label.strip("IXYZ") for label in labels):
+        raise ValueError(f"each Pauli must be {num_qubits} of the letters I, X, Y and Z")
+    letters = np.array(labels).view("U1").reshape(len(labels), num_qubits)[:, ::-1]
+    is_y = letters == "Y"
+    return PauliList.from_symplectic(is_y | (letters == "Z"), is_y | (letters == "X"))

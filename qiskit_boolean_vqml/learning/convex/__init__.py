@@ -1,0 +1,1 @@
+"""Convex fits in a model's own feature space."""

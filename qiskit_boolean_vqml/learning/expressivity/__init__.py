@@ -1,0 +1,1 @@
+"""What a model can express, and what it misses."""

@@ -1,0 +1,247 @@
+"""Which functions an embedding or an ensemble can express."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from qiskit.circuit import QuantumCircuit
+from scipy.sparse import csr_array
+
+from ...arrays import Floats, Indices
+from ...checks import as_count, as_weights
+from ...fourier.spectrum import FourierSpectrum
+from ...fourier.terms import Term, as_term, distinct_terms
+from ...networks.base import QNN
+from ...networks.embedded import Embedded, as_qnn, embeddings_of
+from .term_space import MAX_ENTRIES, MAX_RANK, TermSpace, column_basis
+from .term_union import count_union
+
+_PAIRS_PER_CHUNK = 1 << 22
+_TERMS_SHOWN = 8
+
+Family = tuple[TermSpace, Indices]
+
+
+def expressivity(
+    embedding_or_qnn: QuantumCircuit | QNN,
+    target: FourierSpectrum | ArrayLike | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    output: int = 0,
+) -> "Expressivity":
+    """Find what the embedded states can express when the observables are free.
+
+    This bounds every ansatz and observable. Circuits that prepare product states have closed forms
+    at any size; others are analysed numerically, and must be small.
+
+    Args:
+        embedding_or_qnn: A circuit with one parameter per bit, or a QNN.
+        target: A function to compare with, as a spectrum or a truth table.
+        weights: All its weights, which matter only if an embedding has trainable ones. The
+            default is fixed random values: they give the terms and rank of almost all weights,
+            but training the embedding may lower ``best_error``.
+        output: The output of the QNN whose members count.
+
+    Example:
+        >>> from qiskit_boolean_vqml import FourierSpectrum, QRACEmbedding
+        >>> found = expressivity(QRACEmbedding(6), FourierSpectrum(6, {(0, 3): 1, (0, 1): 0.5}))
+        >>> found.rank, found.reaches((0, 3)), found.missing_terms, found.best_error
+        (16, True, ((0, 1),), 0.25)
+    """
+    qnn = as_qnn(embedding_or_qnn)
+    if as_count(output, "output", 0) >= qnn.num_outputs:
+        raise ValueError(f"output must be below {qnn.num_outputs}, got {output}.")
+    if target is not None and not isinstance(target, FourierSpectrum):
+        try:
+            target = FourierSpectrum.from_truth_table(target)
+        except ValueError as error:
+            raise ValueError(
+                f"target must be one FourierSpectrum or a truth table, got {target!r:.60}, whose "
+                f"{error} See FourierSpectrum(num_bits, terms) and FourierSpectrum.from_function."
+            ) from None
+    if target is not None and target.num_bits != qnn.num_inputs:
+        raise ValueError(
+            f"target must be a function of the model's {qnn.num_inputs} inputs, got one of "
+            f"{target.num_bits} bits. Build the model with num_inputs={target.num_bits}, or widen "
+            "the target with FourierSpectrum(num_bits, target.terms)."
+        )
+    values = qnn.initial_weights(0) if weights is None else as_weights(weights, qnn.num_weights)
+    families = [
+        one for embedded in embeddings_of(qnn, values, output) for one in _families(embedded)
+    ]
+    return Expressivity(qnn.num_inputs, families, target)
+
+
+class Expressivity:
+    """The result of `expressivity`. Each quantity is computed when it is first read.
+
+    Attributes:
+        num_bits: The number of inputs.
+        target: The target, if one was given.
+    """
+
+    def __init__(self, num_bits: int, families: list[Family], target: FourierSpectrum | None):
+        self.num_bits, self.target = num_bits, target
+        self._families = families
+        # In a free space any coefficients are possible; in a tied one they depend on each other.
+        self._free = [one for one in families if one[0].rank == one[0].num_terms]
+        self._tied = [one for one in families if one[0].rank < one[0].num_terms]
+
+    def reaches(self, term: Iterable[int]) -> bool:
+        """Tell whether some observable gives this term a non-zero coefficient."""
+        bits = np.array([as_term(term, self.num_bits)], dtype=np.int64)
+        return bool(_reached(bits, self._families, self.num_bits)[0])
+
+    @cached_property
+    def num_terms(self) -> int:
+        """How many terms it reaches. If that is above `rank`, not all their sums are models."""
+        return _count_terms(self._families, self.num_bits)
+
+    @cached_property
+    def rank(self) -> int:
+        """The dimension of the space of functions that it can express."""
+        if len(self._families) == 1 and len(self._families[0][1]) == 1:
+            return self._families[0][0].rank
+        if not self._tied:
+            return self.num_terms
+        return _count_terms(self._free, self.num_bits) + self._tied_basis[1].shape[1]
+
+    @cached_property
+    def missing_terms(self) -> tuple[Term, ...]:
+        """The target's terms that it cannot reach, strongest first."""
+        terms, coefficients = self._target_arrays
+        missing = np.flatnonzero(~_reached(terms, self._families, self.num_bits))
+        ordered = terms[missing[np.argsort(-np.abs(coefficients[missing]), kind="stable")]]
+        return tuple(tuple(bit for bit in term if bit >= 0) for term in ordered.tolist())
+
+    @cached_property
+    def best_error(self) -> float:
+        """The least mean squared error to the target over the cube, for any observables."""
+        terms, coefficients = self._target_arrays
+        left = ~_reached(terms, self._free, self.num_bits)
+        if not self._tied:
+            return float(coefficients[left] @ coefficients[left])
+        tied_terms, basis = self._tied_basis
+        distinct, places = _distinct([tied_terms, terms[left]])
+        tied, wanted = np.split(places, [len(tied_terms)])
+        residual = np.zeros(len(distinct))
+        residual[wanted] = coefficients[left]
+        residual[tied] -= basis @ (residual[tied] @ basis)
+        return float(residual @ residual)
+
+    def __repr__(self) -> str:
+        members = sum(len(columns) for _, columns in self._families)
+        text = f"<Expressivity: {members} members on {self.num_bits} bits"
+        if self.target is None:
+            return text + ">"
+        shown = ", ".join(map(str, self.missing_terms[:_TERMS_SHOWN]))
+        more = ", ..." * (len(self.missing_terms) > _TERMS_SHOWN)
+        return f"{text}, missing terms: {shown or 'none'}{more}>"
+
+    @cached_property
+    def _target_arrays(self) -> tuple[Indices, Floats]:
+        if self.target is None:
+            raise ValueError(
+                "missing_terms and best_error need a target. Call expressivity(model, target)."
+            )
+        return self.target.to_arrays()
+
+    @cached_property
+    def _tied_basis(self) -> tuple[Indices, Floats]:
+        """Return the terms that only tied members reach, and a basis of what they can do there."""
+        height = sum(space.num_terms * len(columns) for space, columns in self._tied)
+        width = sum(space.rank * len(columns) for space, columns in self._tied)
+        size = min(height, 2**self.num_bits) * width
+        if size > MAX_ENTRIES or min(height, width) > MAX_RANK:
+            raise ValueError(
+                f"The members' coefficients depend on each other, and solving for them takes a "
+                f"matrix of {size:,} entries; the limit is {MAX_ENTRIES:,}. Analyse fewer or "
+                "smaller members. reaches and missing_terms still work."
+            )
+        terms, places = _distinct([_listed(family) for family in self._tied])
+        matrix = np.zeros((len(terms), width))
+        row = column = 0
+        for space, columns in self._tied:
+            basis = space.basis()
+            for _ in columns:
+                matrix[places[row : row + space.num_terms], column : column + space.rank] = basis
+                row, column = row + space.num_terms, column + space.rank
+        kept = ~_reached(terms, self._free, self.num_bits)
+        return terms[kept], column_basis(matrix[kept])
+
+
+def _reached(terms: Indices, families: list[Family], num_bits: int) -> NDArray[np.bool_]:
+    """Tell which terms, as rows padded with -1, appear in some member of the families."""
+    degrees = (terms >= 0).sum(axis=1)
+    reached = (degrees == 0) & bool(families)
+    for space, columns in families:
+        places = _places_by_column(columns, num_bits)
+        open_terms = np.flatnonzero(~reached)
+        step = max(1, _PAIRS_PER_CHUNK // max(1, columns.size))
+        for start in range(0, len(open_terms), step):
+            chosen = open_terms[start : start + step]
+            # Only a member that reads all of a term's columns can reach it.
+            shared = (_places_by_column(terms[chosen], num_bits).sign().T @ places.sign()).tocoo()
+            whole = shared.data == degrees[chosen[shared.row]]
+            if whole.any():
+                inside, members = chosen[shared.row[whole]], shared.col[whole]
+                bits = terms[inside]
+                found = places[bits.ravel(), members.repeat(bits.shape[1])].reshape(bits.shape)
+                reached[inside[space.contains(np.where(bits < 0, -1, found - 1))]] = True
+    return reached
+
+
+def _families(embedded: Embedded) -> Iterator[Family]:
+    """Group members by where they repeat a column, and give each group its space and columns."""
+    circuit, inputs, bits = embedded
+    groups: dict[tuple[int, ...], list[list[int]]] = {}
+    for columns in bits.tolist():
+        place_of = {column: place for place, column in enumerate(dict.fromkeys(columns))}
+        groups.setdefault(tuple(map(place_of.__getitem__, columns)), []).append(list(place_of))
+    factors = embedded.factors()
+    for pattern, members in groups.items():
+        feeds = np.array(pattern, dtype=np.int64)
+        if factors is None:
+            space = TermSpace.of_circuit(circuit, inputs, feeds)
+        else:
+            space = TermSpace.of_qubits(factors, feeds)
+        yield space, np.array(members, dtype=np.int64)
+
+
+def _places_by_column(lists: Indices, num_bits: int) -> csr_array:
+    """Return the (columns, lists) matrix of each column's place in each list, counted from 1."""
+    rows, places = np.nonzero(lists >= 0)
+    return csr_array((places + 1, (lists[rows, places], rows)), shape=(num_bits, len(lists)))
+
+
+def _count_terms(families: list[Family], num_bits: int) -> int:
+    """List the terms of the smallest families while they fit, and count the rest unlisted."""
+    if sum(len(columns) for _, columns in families) <= 1:
+        return sum(space.num_terms for space, _ in families)
+    small: list[Family] = []
+    wide: list[Family] = []
+    room = MAX_ENTRIES
+    for space, columns in sorted(families, key=lambda family: family[0].num_terms):
+        room -= space.num_terms * len(columns) * len(space.blocks)
+        (small if room >= 0 else wide).append((space, columns))
+    count = count_union([(space, own) for space, columns in wide for own in columns]) if wide else 0
+    if small:
+        listed = _distinct([_listed(family) for family in small])[0]
+        count += int((~_reached(listed, wide, num_bits)).sum())
+    return count
+
+
+def _listed(family: Family) -> Indices:
+    space, columns = family
+    terms = space.terms()
+    padded = np.pad(columns, [(0, 0), (0, 1)], constant_values=-1)
+    return padded[:, terms].reshape(len(columns) * len(terms), terms.shape[1])
+
+
+def _distinct(parts: list[Indices]) -> tuple[Indices, Indices]:
+    """Return the distinct terms among rows of any widths and orders, and each row's place."""
+    width = max(part.shape[1] for part in parts)
+    shifted = np.vstack([np.pad(part + 1, [(0, 0), (0, width - part.shape[1])]) for part in parts])
+    distinct, places = distinct_terms(np.sort(shifted, axis=1))
+    return distinct - 1, places

@@ -1,0 +1,1 @@
+"""Growing a sparse polynomial on data, which gives an ensemble its members."""

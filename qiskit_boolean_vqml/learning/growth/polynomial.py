@@ -1,0 +1,65 @@
+"""A weighted sum of rules, and its Fourier spectrum."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lstsq
+
+from ...arrays import Floats
+from ...fourier.bits import cube
+from ...fourier.spectrum import FourierSpectrum
+from ...fourier.walsh import walsh_hadamard
+from .packed import AND, AND_NOT, END, Rules, Words, combine, feature_sums, overlaps, rule_columns
+
+
+class Polynomial(NamedTuple):
+    """A constant plus one coefficient for each rule that holds."""
+
+    rules: Rules
+    coefficients: Floats
+    constant: float
+
+    def values(self, columns: Words, num_rows: int) -> Floats:
+        """Return its value on each of the rows that ``pack_columns`` packed."""
+        features = rule_columns(self.rules, columns)
+        return self.constant + combine(features, self.coefficients, num_rows)
+
+    def exact_if_close(self, columns: Words, target: Floats) -> "Polynomial":
+        """Undo the penalty's shrinkage if these rules give a standardised target exactly."""
+        residual = target - self.values(columns, len(target))
+        if np.mean(residual**2) > 1e-3:
+            return self
+        features = np.concatenate([rule_columns(self.rules, columns), columns[-1:]])
+        gram = overlaps(features, features, columns[-1:], True)
+        change = lstsq(gram, feature_sums(features, residual), 1e-12, lapack_driver="gelsy")[0]
+        if np.abs(residual - combine(features, change, len(target))).max() > 1e-8:
+            return self
+        return Polynomial(self.rules, self.coefficients + change[:-1], self.constant + change[-1])
+
+    def spectrum(self, num_bits: int) -> FourierSpectrum:
+        """Expand each rule's own small truth table, and add them up."""
+        terms, coefficients = [np.full((1, self.rules.shape[1]), END)], [np.array([self.constant])]
+        lengths = (self.rules != END).sum(axis=1)
+        for length in np.unique(lengths).tolist():
+            steps = self.rules[lengths == length, :length, None]
+            patterns = cube(length).astype(bool)
+            tables = np.ones((len(steps), 2**length), dtype=bool)
+            for place, bit in enumerate(patterns.T):
+                operation = steps[:, place] % 3
+                tables = np.select(
+                    [operation == AND, operation == AND_NOT],
+                    [tables & bit, tables & ~bit],
+                    tables ^ bit,
+                )
+            spectra = walsh_hadamard(tables.astype(np.float64), 0.5**length)
+            rule, subset = np.nonzero(spectra)
+            bits = np.sort(np.where(patterns[subset], steps[rule, :, 0] // 3, END), axis=1)
+            # A rule may read a bit twice, and a sign squared is 1.
+            for place in range(length - 1):
+                bits[bits[:, place] == bits[:, place + 1], place : place + 2] = END
+            terms.append(
+                np.pad(bits, ((0, 0), (0, self.rules.shape[1] - length)), constant_values=END)
+            )
+            coefficients.append(spectra[rule, subset] * self.coefficients[lengths == length][rule])
+        summed = FourierSpectrum.from_arrays(num_bits, np.vstack(terms), np.hstack(coefficients))
+        return summed.truncate(threshold=1e-11)

@@ -1,0 +1,42 @@
+"""Recognise training rows that define a function on every input, leaving nothing to generalise."""
+
+import numpy as np
+
+from ...fourier.bits import distinct_rows
+from ...fourier.spectrum import FourierSpectrum
+from .rule_path import Problem
+
+_MAX_TERMS = 4096
+_ROUNDING = 1e-10
+_LOGIT_MARGIN = 6.0
+
+
+def tabulated_spectra(problem: Problem, max_degree: int) -> list[FourierSpectrum] | None:
+    """Return each output's exact spectrum if the rows are a truth table, and otherwise None.
+
+    A truth table has every pattern of the bits, always with the same target. Validation cannot
+    confirm one: held out, the only true row of an AND looks like noise. Labels become logits of
+    a fixed size. Real targets should be standardised.
+    """
+    num_rows, num_bits = problem.bits.shape
+    if num_rows < 2**num_bits:
+        return None
+    patterns, places = distinct_rows(problem.bits)
+    if len(patterns) < 2**num_bits:
+        return None
+    tables = np.empty((len(patterns), problem.targets.shape[1]))
+    tables[places] = problem.targets
+    if np.abs(tables[places] - problem.targets).max() > _ROUNDING:
+        return None
+    if problem.loss != "squared_error":
+        tables = _LOGIT_MARGIN * (2 * tables - 1)
+    spectra = []
+    for table in tables.T:
+        spectrum = FourierSpectrum.from_truth_table(table).truncate(threshold=_ROUNDING)
+        if spectrum.degree > max_degree or len(spectrum.terms) > _MAX_TERMS:
+            return None
+        # Measurements, each with an error of its own, have full degree and hardly repeat a value.
+        if spectrum.degree == num_bits and len(np.unique(table)) > max(2, len(table) // 2):
+            return None
+        spectra.append(spectrum)
+    return spectra

@@ -1,0 +1,1 @@
+"""Finding the few bits on which a function depends."""

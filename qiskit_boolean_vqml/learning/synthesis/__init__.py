@@ -1,0 +1,1 @@
+"""Circuits that equal a given function, with no training."""

@@ -1,0 +1,1 @@
+"""Variational training: optimizers, restarts and stopping."""

@@ -1,0 +1,212 @@
+"""Fit a QNN's weights to data."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, softmax
+
+from ...arrays import Floats, Seed
+from ...checks import as_choice, as_count, as_reals, as_seed, as_weights
+from ...networks.base import QNN
+from ..expressivity.unreachable import warn_unreachable
+from .cost import Data, as_data
+from .monitor import Callback
+from .runs import Job, TrainingResult, attach_result, run_restarts
+
+_EXACT_STEPS, _NOISY_STEPS, _MIN_EPOCHS = 1000, 100, 10
+_POOR_FIT = 0.1  # the share of the variance left unexplained
+
+
+def train(
+    qnn: QNN,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    optimizer: Any = None,
+    seed: Seed = None,
+    callback: Callback | None = None,
+    loss: str = "squared_error",
+    sample_weight: ArrayLike | None = None,
+    initial_weights: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
+    max_iter: int | None = None,
+    tol: float = 1e-7,
+    batch_size: int | None = None,
+    restarts: int = 1,
+    validation: float | tuple[ArrayLike, ...] | None = None,
+    patience: int = 20,
+    diagnose: bool = True,
+    progress: bool | None = None,
+    n_jobs: int | None = None,
+) -> TrainingResult:
+    """Minimise a QNN's mean loss, wherever the QNN runs.
+
+    After Ctrl-C or any failure, the exception's ``result`` holds the best weights so far.
+
+    Args:
+        qnn: The model.
+        X: Rows of 0/1.
+        y: The targets, as for ``qnn.objective``.
+        optimizer: ``"lbfgs"``, ``"adam"``, an object with ``minimize(fun, x0, jac)`` such as those
+            of qiskit-algorithms, or a callable of that form. The default is L-BFGS, or ADAM if
+            there are shots or minibatches. A first-order SPSA with no learning rate is given
+            steps that suit the weights, as its own calibration makes observables diverge.
+        seed: Fixes the starts, the split, the batches, the optimizer and local shot noise.
+        callback: Called as ``callback(weights, loss)`` for each entry of the history. Raising
+            ``StopIteration`` ends the run.
+        loss: ``"squared_error"``, ``"logistic"`` or ``"softmax"``.
+        sample_weight: The weight of each row.
+        initial_weights: The first start; by default a random one.
+        l2: Adds ``l2`` times the sum of the observable's squared weights (of the angles, if the
+            observable is fixed). An array gives every weight its own factor.
+        max_iter: The most steps per restart. The built-in optimizers default to 1,000, or 100
+            with shots; others keep their own limit.
+        tol: L-BFGS stops when its steps lower the loss by less than this fraction.
+        batch_size: The most rows in one step; by default all.
+        restarts: How many starts to try.
+        validation: The fraction of rows to hold out, or ``(X, y)`` or ``(X, y, sample_weight)``.
+            The weights with the lowest validation loss are returned.
+        patience: Stop after this many epochs without a lower validation loss. An optimizer
+            that uses no gradient gets at least one evaluation per weight for each of them.
+        diagnose: Whether to warn when a fit is poor because terms are out of the model's reach.
+            A run cut short by your ``max_iter`` or callback is not judged.
+        progress: Whether to show a bar; by default after two seconds, in a terminal.
+        n_jobs: The number of joblib workers for the restarts after the first, which runs in this
+            process. With a callback or an estimator, which other processes cannot share, all
+            restarts take turns here.
+
+    Raises:
+        FloatingPointError: If the loss or its gradient is not finite.
+
+    Example:
+        >>> from qiskit_boolean_vqml import LinearQNN, QRACEmbedding
+        >>> from qiskit_boolean_vqml.library import default_ansatz
+        >>> qnn = LinearQNN(QRACEmbedding(2), default_ansatz(1))
+        >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]
+        >>> result = train(qnn, X, [1, 2, 4, 5], seed=0)
+        >>> qnn.forward(X, result.weights).round(3).ravel().tolist()
+        [1.0, 2.0, 4.0, 5.0]
+    """
+    if not isinstance(qnn, QNN):
+        raise TypeError(f"qnn must be a LinearQNN, EnsembleQNN or JuntaQNN, got {qnn!r}.")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of (weights, loss), got {callback!r}.")
+    if not isinstance(tol, Real) or not tol >= 0:
+        raise ValueError(f"tol must be a number of 0 or more, got {tol!r}.")
+    restarts, patience = as_count(restarts, "restarts"), as_count(patience, "patience")
+    if max_iter is not None:
+        max_iter = as_count(max_iter, "max_iter", 0)
+    if initial_weights is not None:
+        initial_weights = as_weights(initial_weights, qnn.num_weights, "initial_weights").copy()
+    check = partial(as_data, loss=loss, num_inputs=qnn.num_inputs, num_outputs=qnn.num_outputs)
+    data = check(X, y, sample_weight)
+    if batch_size is not None and as_count(batch_size, "batch_size") >= len(data.rows):
+        batch_size = None
+    optimizer = _as_optimizer(optimizer, qnn.is_noisy, batch_size)
+    penalty = _as_penalty(l2, qnn)
+    seed = qnn.seed_run(as_seed(seed))
+    data, held_out = _split(data, validation, check, seed)
+    steps = max_iter
+    if steps is None and isinstance(optimizer, str):
+        batches = -(-len(data.rows) // batch_size) if batch_size else 1
+        steps = _NOISY_STEPS if qnn.is_noisy else max(_EXACT_STEPS, _MIN_EPOCHS * batches)
+    job = Job(
+        qnn=qnn,
+        data=data,
+        held_out=held_out,
+        loss=loss,
+        l2=penalty,
+        optimizer=optimizer,
+        initial_weights=initial_weights,
+        max_iter=steps,
+        tol=tol,
+        batch_size=batch_size,
+        patience=patience,
+        callback=callback,
+        seed=seed,
+        restarts=restarts,
+    )
+    result = run_restarts(job, None if progress is None else bool(progress), n_jobs)
+    was_cut_short = result.stop_reason == "callback" or (
+        result.stop_reason == "max_iter" and max_iter is not None
+    )
+    if not diagnose or was_cut_short:
+        return result
+    try:
+        # The engine refuses some circuits that can be trained on a device.
+        with suppress(ValueError):
+            residuals = _residuals_if_poor(qnn, data, loss, result.weights)
+            if residuals is not None:
+                return replace(result, missing_terms=warn_unreachable(qnn, data.rows, residuals))
+    except BaseException as error:
+        attach_result(error, result)
+        raise
+    return result
+
+
+def _as_optimizer(optimizer: Any, is_noisy: bool, batch_size: int | None) -> Any:
+    if optimizer is None:
+        return "adam" if is_noisy or batch_size else "lbfgs"
+    if isinstance(optimizer, str):
+        if as_choice(optimizer, "optimizer", ("lbfgs", "adam")) == "lbfgs" and batch_size:
+            raise ValueError(
+                f"optimizer='lbfgs' needs every row in each step, got batch_size={batch_size}. "
+                "Leave one of the two out."
+            )
+    elif isinstance(optimizer, type) or not callable(getattr(optimizer, "minimize", optimizer)):
+        raise TypeError(
+            "optimizer must be 'lbfgs', 'adam', an instance such as SPSA(maxiter=100), or a "
+            f"function of (fun, x0, jac), got {optimizer!r}."
+        )
+    return optimizer
+
+
+def _as_penalty(l2: ArrayLike, qnn: QNN) -> Floats | None:
+    factors = as_reals(l2, "l2")
+    if not factors.any():
+        return None
+    if factors.min() < 0:
+        raise ValueError(f"l2 must not be negative, got {factors.min()}.")
+    if factors.ndim:
+        return as_weights(factors, qnn.num_weights, "l2")
+    mask = qnn.observable_mask
+    return factors * (mask if mask.any() else ~mask)
+
+
+def _split(
+    data: Data, validation: Any, check: Callable[..., Data], seed: int
+) -> tuple[Data, Data | None]:
+    if validation is None:
+        return data, None
+    if isinstance(validation, tuple | list) and len(validation) in (2, 3):
+        try:
+            return data, check(*validation)
+        except ValueError as error:
+            raise ValueError(f"In validation, {error}") from None
+    num_rows = len(data.rows)
+    if not isinstance(validation, Real) or not 0 < float(validation) < 1 or num_rows < 2:
+        raise ValueError(
+            f"validation must be a pair (X, y), or a fraction between 0 and 1 of at least 2 rows, "
+            f"got {validation!r} of {num_rows}."
+        )
+    count = min(math.ceil(float(validation) * num_rows), num_rows - 1)
+    order = np.random.default_rng(seed).permutation(num_rows)
+    return data.take(order[count:]), data.take(order[:count])
+
+
+def _residuals_if_poor(qnn: QNN, data: Data, loss: str, weights: Floats) -> Floats | None:
+    """Return the weighted residuals, computed on the engine, unless they are small."""
+    outputs = qnn.on(None).forward(data.rows, weights)
+    if loss != "squared_error":
+        outputs = expit(outputs) if loss == "logistic" else softmax(outputs, axis=1)
+    shares = data.shares[:, None] / data.shares.mean()
+    residuals, centred = data.targets - outputs, data.targets - (shares * data.targets).mean(axis=0)
+    is_poor = (shares * residuals**2).sum() > _POOR_FIT * (shares * centred**2).sum()
+    return shares * residuals if is_poor and np.ptp(data.targets, axis=0).any() else None

@@ -1,0 +1,1 @@
+"""The evaluator that runs a QNN on any Estimator V2."""

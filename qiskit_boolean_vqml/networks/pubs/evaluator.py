@@ -1,0 +1,212 @@
+"""Evaluates a QNN on any Estimator V2: one job for a prediction, and one for a gradient."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from qiskit.primitives.containers.estimator_pub import EstimatorPub
+from qiskit.transpiler import PassManager
+from scipy.sparse import csr_array
+
+from ...arrays import Bits, Floats, Indices
+from ...fourier.bits import distinct_rows
+from ..evaluator import BoundRows, Evaluator, Pullback
+from ..member import CircuitModel, Placement, group_by_kind
+from .circuit import PubCircuit
+from .group import MemberReading, PubGroup
+from .runner import PubRunner
+from .shot_noise import BasisSample
+
+_COEFFICIENTS_PER_CHUNK = 1 << 21
+
+
+class PubEvaluator(Evaluator):
+    """Sends each member's distinct inputs once, with like members and all shifts in one pub.
+
+    The pubs ask for bare Paulis, and the coefficients are applied afterwards, so they cost no
+    circuits to train.
+
+    Args:
+        placements: The members.
+        num_outputs: The QNN's outputs.
+        num_weights: The QNN's weights.
+        estimator: An Estimator V2, a backend, a ``Session`` or a ``Batch``. With None, it only
+            builds logical pubs.
+        pass_manager: Transpiles each kind of member once.
+        precision: The standard error to ask for each Pauli; by default the estimator's own.
+    """
+
+    def __init__(
+        self,
+        placements: Sequence[Placement],
+        num_outputs: int,
+        num_weights: int,
+        estimator: Any,
+        pass_manager: PassManager | None = None,
+        precision: float | None = None,
+    ) -> None:
+        self.num_outputs, self.num_weights = num_outputs, num_weights
+        self._placements, self._pass_manager, self._precision = placements, pass_manager, precision
+        self._is_logical = estimator is None
+        if estimator is not None:
+            self.runner = PubRunner(estimator, precision)
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether repeating a call can give another result."""
+        return self.runner.is_noisy
+
+    @cached_property
+    def kinds(self) -> list[tuple[PubCircuit, list[Placement]]]:
+        """Each distinct circuit, with the members that run it."""
+        return [
+            (self._prepare(members[0].model), members)
+            for members in group_by_kind(self._placements)
+        ]
+
+    def bind(self, rows: Bits) -> "PubRows":
+        """Find each member's distinct inputs among the rows."""
+        return PubRows(self, rows)
+
+    def pubs(self, rows: Bits, weights: Floats, *, gradient: bool = False) -> list[EstimatorPub]:
+        """Return the pubs of a prediction or of a gradient, at the precision asked, if any."""
+        pubs = [pub for group in self.bind(rows).groups for pub in group.pubs(weights, gradient)]
+        return [EstimatorPub.coerce(pub, self._precision) for pub in pubs]
+
+    def seed_run(self, seed: int | None) -> int:
+        """Return the seed that a run should use, leaving the choice to an estimator that can."""
+        return getattr(self.runner.estimator, "seed_run", super().seed_run)(seed)
+
+    def read_with_samples(
+        self, groups: Sequence[PubGroup], weights: Floats
+    ) -> list[tuple[list[MemberReading], list[BasisSample]]]:
+        """Run one job; return each group's values, and the samples that give their errors."""
+        if not self.is_noisy:
+            return [(readings, []) for readings in self.read(groups, weights, gradient=False)]
+        job = self.runner.run([pub for group in groups for pub in group.pubs_by_basis(weights)])
+        results = iter(job)
+        return [group.read_by_basis(results, weights, job.metadata) for group in groups]
+
+    def read(
+        self, groups: Sequence[PubGroup], weights: Floats, gradient: bool
+    ) -> list[list[MemberReading]]:
+        """Run one job, and return the readings of each group's members."""
+        request = weights, gradient, self.runner.prefers_sums
+        results = iter(self.runner.run([pub for group in groups for pub in group.pubs(*request)]))
+        return [group.read(results, *request) for group in groups]
+
+    def _prepare(self, model: CircuitModel) -> PubCircuit:
+        if self._pass_manager is not None or self._is_logical or model.circuit.layout is not None:
+            return PubCircuit(model, self._pass_manager)
+        return PubCircuit(model, self.runner.preset_pass_manager)
+
+
+class PubRows(BoundRows):
+    """Rows of input, split among the members. Equal rows are worked on once."""
+
+    def __init__(self, evaluator: PubEvaluator, rows: Bits) -> None:
+        self._evaluator = evaluator
+        distinct, self._row_places = distinct_rows(rows)
+        self._shape = len(distinct), evaluator.num_outputs
+        self.groups: list[PubGroup] = []
+        self._places: list[Sequence[Indices]] = []
+        for circuit, members in evaluator.kinds:
+            found = [distinct_rows(distinct[:, list(member.bits)]) for member in members]
+            self.groups.append(PubGroup(circuit, members, [one for one, _ in found], share=True))
+            self._places.append([places for _, places in found])
+
+    def values(self, weights: Floats) -> Floats:
+        """Return the outputs, shaped (rows, outputs)."""
+        return self._total(self._evaluator.read(self.groups, weights, gradient=False))
+
+    def jacobian(self, weights: Floats) -> Floats:
+        """Return their derivatives, shaped (rows, outputs, weights)."""
+        jacobian = np.zeros((*self._shape, self._evaluator.num_weights))
+        readings = self._evaluator.read(self.groups, weights, gradient=True)
+        for (model, _, outputs, span), places, reading in self._by_member(readings):
+            for index, output in enumerate(outputs):
+                angles, coefficients = np.hsplit(jacobian[:, output, span], [len(model.weights)])
+                angles += reading.by_angle[places, index]
+                if model.coefficients is None:
+                    np.hsplit(coefficients, len(outputs))[index][:] = reading.paulis[places]
+        return jacobian[self._row_places]
+
+    def linearize(self, weights: Floats) -> tuple[Floats, Pullback]:
+        """Return the outputs, and a function from a loss's derivatives by them to its gradient."""
+        readings = self._evaluator.read(self.groups, weights, gradient=True)
+
+        def pullback(cotangent: Floats) -> Floats:
+            gradient = np.zeros(self._evaluator.num_weights)
+            by_row = [np.bincount(self._row_places, one, self._shape[0]) for one in cotangent.T]
+            for (model, _, outputs, span), places, reading in self._by_member(readings):
+                count = len(reading.values)
+                by_input = np.array([np.bincount(places, by_row[one], count) for one in outputs])
+                angles, coefficients = np.split(gradient[span], [len(model.weights)])
+                angles[:] = np.einsum("oi,iow->w", by_input, reading.by_angle)
+                if model.coefficients is None:
+                    coefficients[:] = (by_input @ reading.paulis).ravel()
+            return gradient
+
+        return self._total(readings), pullback
+
+    def values_and_errors(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return the outputs and their standard errors from shot noise."""
+        found = self._evaluator.read_with_samples(self.groups, weights)
+        variances = np.zeros(self._shape)
+        for group, places, (_, samples) in zip(self.groups, self._places, found, strict=True):
+            coefficients = group.coefficients_by_output(weights, self._shape[1])
+            if group.is_shared and samples:
+                variances += _shared_variances(group, places, coefficients, samples)
+                continue
+            for bindings, own_places, own in zip(group.bindings, places, coefficients, strict=True):
+                variances += member_variances(own, bindings, samples)[own_places]
+        values = self._total([readings for readings, _ in found])
+        return values, np.sqrt(variances)[self._row_places]
+
+    def _by_member(
+        self, readings: list[list[MemberReading]]
+    ) -> Iterator[tuple[Placement, Indices, MemberReading]]:
+        for group, places, own in zip(self.groups, self._places, readings, strict=True):
+            yield from zip(group.members, places, own, strict=True)
+
+    def _total(self, readings: list[list[MemberReading]]) -> Floats:
+        total = np.zeros(self._shape)
+        for member, places, reading in self._by_member(readings):
+            for output, values in zip(member.outputs, reading.values.T, strict=True):
+                total[:, output] += values[places]
+        return total[self._row_places]
+
+
+def member_variances(
+    coefficients: Floats, bindings: Indices, samples: Sequence[BasisSample]
+) -> Floats:
+    """Return the (bindings, sums) variances for one (sums, Paulis) matrix of coefficients."""
+    total = np.zeros((len(bindings), len(coefficients)))
+    for sample in samples:
+        own = coefficients[:, sample.places]
+        total += sample.variances(np.broadcast_to(own, (len(bindings), *own.shape)), bindings)
+    return total
+
+
+def _shared_variances(
+    group: PubGroup, places: Sequence[Indices], coefficients: Floats, samples: Sequence[BasisSample]
+) -> Floats:
+    """Add up the members that meet at one binding on a row first, as their errors are one."""
+    num_members, num_outputs, _ = coefficients.shape
+    num_bindings = 1 + max(bindings.max() for bindings in group.bindings)
+    total = np.zeros((len(places[0]), num_outputs))
+    step = max(1, _COEFFICIENTS_PER_CHUNK // coefficients.size)
+    for start in range(0, len(total), step):
+        chunk = slice(start, start + step)
+        used = np.array([own[at[chunk]] for own, at in zip(group.bindings, places, strict=True)]).T
+        keys = (np.arange(len(used))[:, None] * num_bindings + used).ravel()
+        distinct, meeting = np.unique(keys, return_inverse=True)
+        meets = csr_array((np.ones(len(keys)), (meeting, np.arange(len(keys)) % num_members)))
+        sums = (meets @ coefficients.reshape(num_members, -1)).reshape(
+            len(distinct), num_outputs, -1
+        )
+        rows, bindings = np.divmod(distinct, num_bindings)
+        variances = sum(one.variances(sums[:, :, one.places], bindings) for one in samples)
+        np.add.at(total[chunk], rows, variances)
+    return total
