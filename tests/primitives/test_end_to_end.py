@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from qiskit_aer import AerSimulator
@@ -53,14 +55,15 @@ def test_unseeded_training_resumes_where_it_was_interrupted(number, tmp_path):
     api = Api(tmp_path / "service")
     api.faults["poll", number] = [throw(KeyboardInterrupt())]
 
-    def attempt(api=api):
+    def attempt():
         settings = {"journal": api.folder / "run.jsonl", "precision": 0.2, "options": PLAIN}
         device = PackingEstimator(remote_backend(api), **settings)
-        return train(member(2).on(device), *XOR, max_iter=3), device.usage.jobs
+        with mock.patch.object(device, "run", wraps=device.run) as run:
+            return train(member(2).on(device), *XOR, max_iter=3), device.usage.jobs, run.call_count
 
     with pytest.raises(KeyboardInterrupt):
         attempt()
-    (resumed, jobs), (replayed, more) = attempt(), attempt()
+    (resumed, jobs, calls), (replayed, more, _) = attempt(), attempt()
     assert (jobs, more) == (len(api.jobs) - number - 1, 0)
-    assert len(api.jobs) == attempt(Api(tmp_path / "undisturbed"))[1]
+    assert len(api.jobs) == calls  # each call is one job, and none was paid for twice
     np.testing.assert_array_equal(resumed.weights, replayed.weights)

@@ -44,7 +44,7 @@ def as_data(
     return data if sample_weight is None else data.take(np.flatnonzero(data.shares))
 
 
-class Cost:
+class TrainingCost:
     """A callable from weights to the penalised loss and its gradient, on the current batch.
 
     Rows are dealt into batches once, so that each batch is prepared once. Every epoch visits

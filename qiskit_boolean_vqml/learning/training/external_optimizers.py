@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from ...arrays import Floats
 from ...checks import as_weights, fixed_seed
-from .cost import Cost
+from .cost import TrainingCost
 from .monitor import Monitor
 
 _GENERATOR_MODULES = ("qiskit_algorithms.utils", "qiskit_machine_learning.utils")
@@ -26,7 +26,7 @@ _SPSA_WIDTH = {True: 0.2, False: 0.02}  # with shots a difference must stand out
 
 def minimize_with(
     optimizer: Any,
-    cost: Cost,
+    cost: TrainingCost,
     start: Floats,
     units: Floats,
     monitor: Monitor,
@@ -85,7 +85,7 @@ def _schedule_spsa(spsa: Any, units: Floats, first_width: float, monitor: Monito
 class _Functions:
     """The ``fun`` and ``jac`` of an optimizer. Only ``jac`` pays for a gradient."""
 
-    def __init__(self, cost: Cost, monitor: Monitor, num_weights: int) -> None:
+    def __init__(self, cost: TrainingCost, monitor: Monitor, num_weights: int) -> None:
         self._cost, self._monitor, self._num_weights = cost, monitor, num_weights
         self._valued: bytes | None = None  # the last point, if only its value was asked for
         self._differentiated: tuple[bytes | None, float] = (None, 0.0)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...arrays import Floats
 from ...compiled.jit import kernel
-from .cost import Cost
+from .cost import TrainingCost
 from .monitor import Monitor
 
 _MEMORY = 20
@@ -24,7 +24,7 @@ _LEARNING_RATE = 0.2
 _MOMENTUM, _AVERAGING = 0.8, 0.99
 
 
-def lbfgs(cost: Cost, weights: Floats, units: Floats, monitor: Monitor, tol: float) -> None:
+def lbfgs(cost: TrainingCost, weights: Floats, units: Floats, monitor: Monitor, tol: float) -> None:
     """Descend until steps lower the loss by less than the fraction ``tol``."""
     moves, changes = np.empty((2, _MEMORY, len(weights)))
     curvatures, metric = np.zeros(_MEMORY), units * units
@@ -49,7 +49,12 @@ def lbfgs(cost: Cost, weights: Floats, units: Floats, monitor: Monitor, tol: flo
 
 
 def _line_search(
-    cost: Cost, monitor: Monitor, start: Floats, loss: float, direction: Floats, slope: float
+    cost: TrainingCost,
+    monitor: Monitor,
+    start: Floats,
+    loss: float,
+    direction: Floats,
+    slope: float,
 ) -> tuple[Floats, float, Floats] | None:
     """Return a point that meets the weak Wolfe conditions, or failing that any lower one."""
     short, long, length = 0.0, math.inf, 1.0
@@ -127,7 +132,9 @@ def _direction(
     return direction, _dot(gradient, direction)
 
 
-def adam(cost: Cost, weights: Floats, units: Floats, monitor: Monitor, steps: int) -> Floats:
+def adam(
+    cost: TrainingCost, weights: Floats, units: Floats, monitor: Monitor, steps: int
+) -> Floats:
     """Take ADAM steps that shrink to zero on a cosine, which averages the noise away.
 
     No step aims below a loss of zero (Polyak's rule), so weights that fit well are not thrown off.

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...arrays import Floats
 from ...networks.base import QNN
-from .cost import Cost, Data
+from .cost import Data, TrainingCost
 from .external_optimizers import is_a, minimize_with
 from .monitor import Callback, Monitor, Progress, StopTraining
 from .optimizers import adam, lbfgs
@@ -73,7 +73,7 @@ class Job:
         start = None if restart else self.initial_weights
         if start is None:
             start = qnn.initial_weights(rng) * units
-        cost = Cost(qnn, self.data, self.loss, self.l2, self.batch_size, rng)
+        cost = TrainingCost(qnn, self.data, self.loss, self.l2, self.batch_size, rng)
         monitor = Monitor(
             start,
             max_iter=self.max_iter,
@@ -92,7 +92,9 @@ class Job:
             raise
         return self._result(monitor, reason)
 
-    def _measured_best(self, cost: Cost, start: Floats, monitor: Monitor) -> tuple[Floats, float]:
+    def _measured_best(
+        self, cost: TrainingCost, start: Floats, monitor: Monitor
+    ) -> tuple[Floats, float]:
         """Choose by fresh values on all rows, as the lowest of many noisy losses is a lucky one."""
         last = monitor.best[0] if self.held_out else monitor.latest
         measured = [(last, cost.value_on_all_rows(last))]
@@ -104,7 +106,12 @@ class Job:
         return min(measured, key=lambda pair: pair[1])
 
     def _optimize(
-        self, cost: Cost, start: Floats, units: Floats, monitor: Monitor, rng: np.random.Generator
+        self,
+        cost: TrainingCost,
+        start: Floats,
+        units: Floats,
+        monitor: Monitor,
+        rng: np.random.Generator,
     ) -> str:
         try:
             if not len(start) or self.max_iter == 0:
