@@ -62,11 +62,11 @@ def title_remedy(grid: pd.DataFrame, path: Path, options: Namespace) -> str:
 
 def check_cells(grid: pd.DataFrame, path: Path, options: Namespace) -> None:
     """Catch what parses without being a table: binary data, and rows between two stray quotes."""
+    if any("\0" in line for line in _first_lines(path, options)):
+        raise ValueError(f"{path} cannot be read. {_NOT_TEXT}")
     delimiter = delimiter_of(path, options)
     for _, column in grid.items():
         cells = column.to_numpy()
-        if "\0" in cells[0]:
-            raise ValueError(f"{path} cannot be read. {_NOT_TEXT}")
         for cell in cells if "\n" in "".join(cells) else ():
             if 0 < cell.count("\n") * (grid.shape[1] - 1) <= cell.count(delimiter):
                 note(
@@ -138,10 +138,14 @@ def check_footer(table: pd.DataFrame, path: Path) -> None:
         )
 
 
+def _first_lines(path: Path, options: Namespace) -> list[str]:
+    with path.open(encoding=options.encoding, errors="replace") as file:
+        return [line[: csv.field_size_limit()] for line in islice(file, _ROWS_INSPECTED)]
+
+
 def layout_remedy(path: Path, options: Namespace) -> str | None:
     """For an error message: name the options under which the first lines would line up."""
-    with path.open(encoding=options.encoding, errors="replace") as file:
-        lines = [line[: csv.field_size_limit()] for line in islice(file, _ROWS_INSPECTED)]
+    lines = _first_lines(path, options)
     if any("\0" in line for line in lines):
         return _NOT_TEXT
     layouts = []

@@ -60,7 +60,8 @@ def test_class_fits_equal_logistic_regression(loss, outputs):
     labels = np.digitize(y, [2] if outputs == 1 else [1.5, 3])
     qnn = EnsembleQNN.covering(7, 2, embedding="qrac", num_qubits=2, num_outputs=outputs)
     fit = fit_convex(qnn, X, labels, loss=loss, l2=0.01, sample_weight=weights)
-    reference = LogisticRegression(C=1 / (0.02 * weights.sum()), tol=1e-10, max_iter=1000)
+    weights = weights / (0.02 * weights.sum())  # scikit-learn penalises against the summed loss
+    reference = LogisticRegression(tol=1e-10, max_iter=1000)
     expected = reference.fit(parities(X, 2), labels, weights).decision_function(parities(X, 2))
     assert np.allclose(fit.qnn.forward(X, fit.weights).squeeze(), expected, atol=1e-4)
 

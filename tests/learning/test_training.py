@@ -97,8 +97,9 @@ def test_cross_entropy_is_logistic_regression(num_classes):
     labels = np.argsort(np.argsort(y)) * num_classes // len(y)
     loss, outputs = ("logistic", 1) if num_classes == 2 else ("softmax", num_classes)
     result = train(linear_model(outputs), bits, labels, loss=loss, l2=0.01, diagnose=False)
-    peer = LogisticRegression(C=1 / (2 * 0.01 * len(y)), fit_intercept=False, tol=1e-10)
-    np.testing.assert_allclose(result.weights, peer.fit(features, labels).coef_.ravel(), atol=1e-4)
+    peer = LogisticRegression(fit_intercept=False, tol=1e-10)
+    peer.fit(features, labels, np.full(len(y), 1 / (2 * 0.01 * len(y))))
+    np.testing.assert_allclose(result.weights, peer.coef_.ravel(), atol=1e-4)
 
 
 def test_penalty_spares_angles_unless_there_is_nothing_else(qnn):
