@@ -8,8 +8,8 @@ from .tape import Tape
 _SHARED_CONE_QUBITS = 5
 
 
-def group_by_cone(tape: Tape, letters: Bits) -> list[tuple[int, list[int]]]:
-    """Group Paulis whose light cones nest or are small together; give each group's width too."""
+def light_cones(tape: Tape, letters: Bits) -> list[int]:
+    """Return, as a mask, the qubits whose initial states can affect each Pauli."""
     past = [1 << qubit for qubit in range(tape.num_qubits)]
     for gate in tape.gates:
         if len(gate.qubits) > 1:
@@ -21,6 +21,12 @@ def group_by_cone(tape: Tape, letters: Bits) -> list[tuple[int, list[int]]]:
     cones = [0] * len(letters)
     for pauli, qubit in np.argwhere(letters).tolist():
         cones[pauli] |= past[qubit]
+    return cones
+
+
+def group_by_cone(tape: Tape, letters: Bits) -> list[tuple[int, list[int]]]:
+    """Group Paulis whose light cones nest or are small together; give each group's width too."""
+    cones = light_cones(tape, letters)
     groups: list[tuple[int, list[int]]] = []
     for pauli in sorted(range(len(cones)), key=lambda one: -cones[one].bit_count()):
         for place, (cone, members) in enumerate(groups):

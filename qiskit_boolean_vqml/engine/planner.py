@@ -26,10 +26,12 @@ from .resources import job_cost, memory_limit
 
 # Estimates of the Pauli plans are upper bounds, and far too high for sparse circuits. A share of
 # a job's time may go to compiling a plan that looks worse, to learn its true cost: if it is a
-# close call, or if each step would otherwise be slow.
+# close call, or if each step would otherwise be slow. A sweep is always tried, for as long as it
+# could still win.
 _EXPLORING_SHARE = 0.15
 _CLOSE_CALL = 6
 _SLOW_STEP = 2e8
+_LEAST_ENTRY_COST = 1.8
 _MAX_EXPLORED_ENTRIES = 1e6
 _REMEMBERED_CHOICES = 64
 _ALWAYS_TOGETHER_QUBITS = 10
@@ -94,10 +96,12 @@ class Planner:
         best = likely.compiled() if running(likely) < math.inf else None
         for plan in plans[1:]:
             to_beat = math.inf if best is None else running(best)
-            if running(plan) > _CLOSE_CALL * to_beat and to_beat < calls * _SLOW_STEP:
-                continue
             share = 1 if running(plan) < to_beat else _EXPLORING_SHARE
             entries = (share * to_beat - least) / PAULI_COMPILE_COST_PER_ENTRY
+            if running(plan) > _CLOSE_CALL * to_beat and to_beat < calls * _SLOW_STEP:
+                blocks = calls * members * math.ceil(max(rows, 1) / len(WIDE))
+                could_win = to_beat / blocks / _LEAST_ENTRY_COST if plan is self.sweep else 0
+                entries = min(entries, could_win)
             if plan is not likely and entries > 0:
                 found = plan.compiled(min(entries, _MAX_EXPLORED_ENTRIES))
                 best = found if found is not None and running(found) < to_beat else best

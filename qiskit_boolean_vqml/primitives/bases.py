@@ -1,5 +1,6 @@
 """Which Paulis can be read from the same shots, and the products that give their covariances."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..arrays import Floats, Indices
 
 # A Pauli string as two masks: the qubits with an X part, and those with a Z part.
 Masks = tuple[int, int]
+INDEPENDENT = -2
 
 
 @lru_cache(256)
@@ -38,15 +40,24 @@ def group_by_basis(
     return [tuple(group) for group in groups], places
 
 
-def with_products(terms: tuple[Masks, ...]) -> tuple[tuple[Masks, ...], Indices]:
+def with_products(
+    terms: tuple[Masks, ...], cones: Sequence[int] | None = None
+) -> tuple[tuple[Masks, ...], Indices]:
     """Return one basis's terms followed by their new pairwise products.
 
-    The second result gives the place of each pair's product, or -1 for the identity.
+    The second result gives the place of each pair's product, or -1 for the identity. Given each
+    term's light cone as a mask, pairs whose cones do not meet are left out, as ``INDEPENDENT``.
     """
     index = {(0, 0): -1} | {pauli: position for position, pauli in enumerate(terms)}
+    listed = list(zip(terms, cones or [1] * len(terms), strict=True))
     table = [
-        [index.setdefault((x ^ other_x, z ^ other_z), len(index) - 1) for x, z in terms]
-        for other_x, other_z in terms
+        [
+            index.setdefault((x ^ other_x, z ^ other_z), len(index) - 1)
+            if cone & other_cone
+            else INDEPENDENT
+            for (x, z), cone in listed
+        ]
+        for (other_x, other_z), other_cone in listed
     ]
     return tuple(index)[1:], np.array(table)
 

@@ -18,7 +18,7 @@ from ..transpiler.slots import Slot
 from .cost import Cost, Tariff, noise_factors, split_shots
 from .extrapolation import extrapolated
 from .journal import Entry
-from .readings import Basis, Measurement
+from .readings import MAX_PAULIS_PER_CIRCUIT, Basis, Measurement
 
 
 class Task(NamedTuple):
@@ -155,7 +155,12 @@ def _circuits_per_job(tariff: Tariff, limits: JobLimits) -> int:
 
 def _rows(by_block: dict[Block, list[Task]], packer: Packer) -> Iterator[tuple[Arrangement, Row]]:
     waiting = {block: iter(tasks) for block, tasks in by_block.items()}
-    for sheet in packer.arrange({block: len(tasks) for block, tasks in by_block.items()}):
+    counts = {block: len(tasks) for block, tasks in by_block.items()}
+    loads = {
+        block: max(len(task.basis.paulis) for task in tasks) / MAX_PAULIS_PER_CIRCUIT
+        for block, tasks in by_block.items()
+    }
+    for sheet in packer.arrange(counts, loads):
         for _ in range(sheet.repeats):
             yield sheet.arrangement, [next(waiting[block], None) for block, _ in sheet.arrangement]
 

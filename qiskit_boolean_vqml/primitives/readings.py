@@ -16,6 +16,9 @@ from .broadcasting import broadcast_places
 
 # Covariances come from also reading products of Paulis, which costs no shots but some time.
 _MAX_PRODUCTS = 1024
+# Runtime compares every two Paulis of a circuit on every qubit at once, which for this many on a
+# large device takes about 2 GiB.
+MAX_PAULIS_PER_CIRCUIT = 2048
 
 Terms = dict[Masks, float]
 
@@ -129,9 +132,12 @@ def _split(observables: list[Terms]) -> list[tuple[Basis, Indices, Floats]]:
             weights[group][row][column] = coefficient
     parts = []
     for paulis, rows in zip(groups, weights, strict=True):
-        matrix = np.array(list(rows.values()))
-        has_sums = bool(np.count_nonzero(matrix, axis=1).max() > 1)
-        parts.append((_basis(paulis, has_sums), np.array(list(rows)), matrix))
+        whole, users = np.array(list(rows.values())), np.array(list(rows))
+        for start in range(0, len(paulis), MAX_PAULIS_PER_CIRCUIT):
+            piece = slice(start, start + MAX_PAULIS_PER_CIRCUIT)
+            counts = np.count_nonzero(whole[:, piece], axis=1)
+            basis = _basis(paulis[piece], bool(counts.max() > 1))
+            parts.append((basis, users[counts > 0], whole[counts > 0, piece]))
     return parts
 
 

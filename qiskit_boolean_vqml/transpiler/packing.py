@@ -43,21 +43,26 @@ class Packer:
         self._fill = lru_cache(1024)(self._slots.fill)
         self.circuit = lru_cache(256)(self._join)
 
-    def arrange(self, counts: dict[Block, int]) -> list[Sheet]:
-        """Give every copy a place. The last circuit of a sheet may have places to spare."""
-        sheets = self._arrange(counts, dense=False)
+    def arrange(self, counts: dict[Block, int], loads: dict[Block, float]) -> list[Sheet]:
+        """Give every copy a place. The last circuit of a sheet may have places to spare.
+
+        ``loads`` is the share that one copy takes of whatever else limits a circuit, at most 1.
+        """
+        sheets = self._arrange(counts, loads, dense=False)
         if _num_circuits(sheets) == 1:
             return sheets
         # The best qubits are preferred unless packing tightly saves a circuit.
-        return min(sheets, self._arrange(counts, dense=True), key=_num_circuits)
+        return min(sheets, self._arrange(counts, loads, dense=True), key=_num_circuits)
 
-    def _arrange(self, counts: dict[Block, int], dense: bool) -> list[Sheet]:
+    def _arrange(
+        self, counts: dict[Block, int], loads: dict[Block, float], dense: bool
+    ) -> list[Sheet]:
         # Wide blocks go first, so that narrow ones can fill what they leave.
         order = sorted(counts, key=lambda block: -block.footprint.num_qubits)
         left = {block: counts[block] for block in order}
         sheets = []
         while left:
-            placed = dict(zip(left, self._fill(self._demands(left), dense), strict=False))
+            placed = dict(zip(left, self._fill(self._demands(left, loads), dense), strict=False))
             if len(left) == 1:
                 # One arrangement serves to the end, on no more of its places than that needs.
                 [(block, slots)] = placed.items()
@@ -73,14 +78,15 @@ class Packer:
             sheets.append(Sheet(arrangement, repeats))
         return sheets
 
-    def _demands(self, left: dict[Block, int]) -> Demands:
+    def _demands(self, left: dict[Block, int], loads: dict[Block, float]) -> Demands:
         """List no more copies than one circuit could hold, so that like requests hit the cache."""
-        demands, room = [], self._max_copies
+        demands, room, share = [], self._max_copies, 1.0
         for block, count in left.items():
-            demands.append((block.footprint, min(count, room)))
-            room -= demands[-1][1]
-            if not room:
+            taken = min(count, room, int(share / loads[block]))
+            if not taken:
                 break
+            demands.append((block.footprint, taken))
+            room, share = room - taken, share - taken * loads[block]
         return tuple(demands)
 
     def _join(self, arrangement: Arrangement, num_qubits: int) -> QuantumCircuit:

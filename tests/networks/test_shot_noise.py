@@ -27,6 +27,7 @@ from qiskit_boolean_vqml import (
 from qiskit_boolean_vqml.fourier.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 from qiskit_boolean_vqml.networks.measured_spectrum import measured_spectrum, measured_spectrum_pubs
+from qiskit_boolean_vqml.primitives import packed_jobs, readings
 
 
 class Shots(BaseEstimatorV2):
@@ -186,3 +187,37 @@ def test_measured_spectrum_refuses_a_wide_member():
     qnn = LinearQNN(QRACEmbedding(18), observables=SparsePauliOp("Z" * 6))
     with pytest.raises(ValueError, match="reads 18 columns"):
         measured_spectrum(qnn.on(StatevectorEstimator()), [])
+
+
+def test_errors_of_a_wide_model_need_only_the_products_of_neighbours():
+    # Each Bell pair has Z_a = Z_b = +-1 at random and independently of the other pairs.
+    pairs = QuantumCircuit(80)
+    pairs.h(range(1, 80, 2))
+    pairs.cx(range(0, 80, 2), range(1, 80, 2))
+    total = SparsePauliOp.from_sparse_list([("Z", [qubit], 1) for qubit in range(80)], 80)
+    device = PackingEstimator(AerSimulator(), precision=0.05, seed=0)
+    qnn = LinearQNN(PhaseEmbedding(80), pairs, total, estimator=device)
+    _, errors = qnn.forward(np.zeros((1, 80)), None, return_std=True)
+    assert errors[0, 0] == pytest.approx(2 * np.sqrt(40) * 0.05, rel=0.02)
+    assert device.usage.circuits == 1
+
+
+def test_too_many_products_are_refused_before_anything_runs():
+    device = PackingEstimator(AerSimulator())
+    qnn = LinearQNN(PhaseEmbedding(60), default_ansatz(60, reps=1), estimator=device)
+    with pytest.raises(ValueError, match="2,048 products"):
+        qnn.forward(np.zeros((1, 60)), qnn.initial_weights(0), return_std=True)
+    assert device.usage.jobs == 0
+
+
+def test_no_circuit_reads_more_paulis_than_runtime_can_group(monkeypatch):
+    for module in (readings, packed_jobs):
+        monkeypatch.setattr(module, "MAX_PAULIS_PER_CIRCUIT", 4)
+    device = PackingEstimator(AerSimulator(), precision=0.5)
+    observable = TrainableObservable(["IIX", "IXI", "IXX", "XII", "XIX", "XXI", "XXX"])
+    qnn = LinearQNN(PhaseEmbedding(3), observables=observable)
+    weights = np.arange(1.0, 8.0)
+    np.testing.assert_allclose(
+        qnn.on(device).forward(cube(3), weights), qnn.forward(cube(3), weights), atol=1e-12
+    )
+    assert device.usage.circuits == 16

@@ -10,6 +10,7 @@ from qiskit.quantum_info import PauliList, SparsePauliOp
 from qiskit.transpiler import PassManager
 
 from ...arrays import Floats
+from ...engine.cones import light_cones
 from ..member import CircuitModel
 from .parameter_shift import ShiftRule
 from .shot_noise import Basis, measurement_bases
@@ -26,7 +27,7 @@ class PubCircuit:
 
     def __init__(self, model: CircuitModel, pass_manager: PassManager | None) -> None:
         self.rule = ShiftRule(model.circuit, model.inputs, model.weights)
-        self.num_paulis = len(model.paulis)
+        self._kind, self.num_paulis = model.kind, len(model.paulis)
         self.measured = np.flatnonzero((model.paulis.z | model.paulis.x).any(axis=1))
         self._circuit, self._paulis = self.rule.circuit, model.paulis
         if pass_manager is not None:
@@ -50,7 +51,9 @@ class PubCircuit:
     @cached_property
     def bases(self) -> list[tuple[Basis, ObservablesArray]]:
         """The measured Paulis by basis, each with what to ask for their covariances."""
-        bases = measurement_bases(self._paulis, self.measured)
+        bases = measurement_bases(
+            self._paulis, self.measured, light_cones(self._kind.tape, self._kind.letters)
+        )
         return [(basis, _as_column(basis.products[1:])) for basis in bases]
 
     def weighted_sums(self, coefficients: Floats) -> ObservablesArray:

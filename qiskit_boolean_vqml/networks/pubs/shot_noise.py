@@ -5,6 +5,7 @@ error of a sum severalfold. The covariance of P and Q follows from <PQ>, which t
 at no cost, so each measurement basis is sent as its own pub together with those products.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from qiskit.primitives import PubResult
 from qiskit.quantum_info import PauliList
 
 from ...arrays import Floats, Indices
-from ...primitives.bases import Masks, covariances, group_by_basis, with_products
+from ...primitives.bases import INDEPENDENT, covariances, group_by_basis, with_products
+from ...primitives.readings import MAX_PAULIS_PER_CIRCUIT
 
 MAX_PAULIS_PER_BASIS = 1024
 _PAIRS_PER_CHUNK = 1 << 21
@@ -25,7 +27,7 @@ class Basis(NamedTuple):
         places: Their places among the model's Paulis.
         products: The distinct products of none, one or two of them, the identity first.
         singles: The place of each among ``products``.
-        pairs: The place of each pair's product among ``products``.
+        pairs: The place of each pair's product among ``products``, or ``1 + INDEPENDENT``.
     """
 
     places: Indices
@@ -34,29 +36,40 @@ class Basis(NamedTuple):
     pairs: Indices
 
 
-def measurement_bases(paulis: PauliList, places: Indices) -> list[Basis]:
-    """Split the Paulis at ``places``, none of them the identity, into few bases."""
+def measurement_bases(paulis: PauliList, places: Indices, cones: Sequence[int]) -> list[Basis]:
+    """Split the Paulis at ``places``, none of them the identity, into few bases.
+
+    ``cones`` has each Pauli's light cone; those that do not meet are independent.
+    """
     listed = list(zip(_as_masks(paulis.x[places]), _as_masks(paulis.z[places]), strict=True))
+    cone_of = {pauli: cones[place] for pauli, place in zip(listed, places, strict=True)}
     # PackingEstimator groups them in the same way, so errors cost no more than values do.
     groups, found = group_by_basis(frozenset(listed))
     group_of, column_of = np.array([found[one] for one in listed], dtype=np.int64).reshape(-1, 2).T
-    return [
-        _basis(terms, places[group_of == index], column_of[group_of == index], paulis.num_qubits)
-        for index, terms in enumerate(groups)
-    ]
+    bases = []
+    for index, terms in enumerate(groups):
+        own, columns = places[group_of == index], column_of[group_of == index]
+        _check_count(len(own), MAX_PAULIS_PER_BASIS, "such Paulis")
+        extended, table = with_products(terms)
+        # Only when needed, because a device's crosstalk can correlate any two.
+        if len(extended) > MAX_PAULIS_PER_CIRCUIT:
+            extended, table = with_products(terms, [cone_of[term] for term in terms])
+        _check_count(len(extended), MAX_PAULIS_PER_CIRCUIT, "products")
+        x, z = (
+            _as_flags(masks, paulis.num_qubits) for masks in zip((0, 0), *extended, strict=True)
+        )
+        pairs = 1 + table[np.ix_(columns, columns)]
+        bases.append(Basis(own, PauliList.from_symplectic(z, x), 1 + columns, pairs))
+    return bases
 
 
-def _basis(terms: tuple[Masks, ...], places: Indices, columns: Indices, width: int) -> Basis:
-    if len(places) > MAX_PAULIS_PER_BASIS:
+def _check_count(count: int, limit: int, what: str) -> None:
+    if count > limit:
         raise ValueError(
-            f"Standard errors need the product of every two Paulis that share shots, and can "
-            f"take {MAX_PAULIS_PER_BASIS:,} such Paulis, got {len(places):,}. Split the model into "
+            "Standard errors need the product of every two Paulis that share shots and whose light "
+            f"cones meet, and can take {limit:,} {what}, got {count:,}. Split the model into "
             "smaller members, or take the spread of repeated runs."
         )
-    extended, table = with_products(terms)
-    x, z = (_as_flags(masks, width) for masks in zip((0, 0), *extended, strict=True))
-    products = PauliList.from_symplectic(z, x)
-    return Basis(places, products, 1 + columns, 1 + table[np.ix_(columns, columns)])
 
 
 def _as_masks(flags: np.ndarray) -> list[int]:
@@ -107,6 +120,7 @@ class BasisSample:
             chunk = slice(start, start + step)
             raw, stds = self._raw[bindings[chunk]], self._stds[bindings[chunk]]
             shared = covariances(raw[:, singles], raw[:, pairs], stds[:, singles])
+            shared[:, pairs == 1 + INDEPENDENT] = 0.0
             result[chunk] = (coefficients[chunk] @ shared * coefficients[chunk]).sum(axis=2)
         return np.maximum(result, 0)
 
