@@ -59,7 +59,7 @@ def fit(width: int) -> tuple[LinearQNN, np.ndarray, np.ndarray, tuple[object, ..
 
 def run() -> str:
     qnn, weights, unseen, device_line = fit(DEVICE_WIDTH)
-    device, rows = PackingEstimator(FakeFez(), precision=1 / 16, seed=0, progress=False), unseen[:8]
+    device, rows = PackingEstimator(FakeFez(), precision=0.1, seed=0, progress=False), unseen[:8]
     exact, (noisy, errors) = (
         qnn.forward(rows, weights),
         qnn.on(device).forward(rows, weights, return_std=True),

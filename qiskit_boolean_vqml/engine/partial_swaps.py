@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from ..arrays import Complexes
 from .angles import Monomial
@@ -165,6 +164,8 @@ def _factorize(steps: tuple[_Step, ...]) -> _Factors | None:
     frequency = float(np.cbrt(np.linalg.det(couplings)))
     if abs(frequency) < 1e-9 or not np.allclose(couplings @ couplings.T / frequency**2, np.eye(3)):
         return None
+    from scipy.spatial.transform import Rotation  # slow to import, and rarely needed
+
     *vector, scalar = Rotation.from_matrix(couplings / frequency).as_quat()
     before = scalar * _IDENTITY - 1j * np.tensordot(vector, paulis, 1)
     local = start @ _on_wire(before.conj().T, 1)

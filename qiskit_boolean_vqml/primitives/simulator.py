@@ -14,6 +14,8 @@ from qiskit.result import Result
 from qiskit.transpiler import Target
 from qiskit_aer import AerError, AerSimulator
 from qiskit_aer.noise import NoiseModel
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from ..arrays import Floats
 from ..transpiler.line_search import interaction_graph
@@ -108,11 +110,18 @@ class SplittingSimulator(AerSimulator):
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Return one row of bits for each shot of each binding."""
-        noise = self._noise.on(qubits, piece)
+        moves = {qubit: qubit for qubit in qubits}
+        noise = self._noise.on(moves, piece)
         simulator = self._noise.simulator
         method = simulator.options.method
         if method == "automatic":
             method = _method(len(qubits), noisy=noise is not None)
+        # Aer adds the noise of a delay by the qubit's number, which must then stay.
+        if method == "matrix_product_state" and "delay" not in piece.count_ops():
+            moves = _along_a_chain(qubits, piece)
+            noise = self._noise.on(moves, piece)
+            wires = [moves.get(qubit, qubit) for qubit in range(piece.num_qubits)]
+            piece = piece.copy_empty_like().compose(piece, wires)
         own = {parameter: binds[parameter] for parameter in piece.parameters}
         result = simulator.run(
             [piece],
@@ -151,8 +160,8 @@ class _LocalNoise:
             return AerSimulator()
         return AerSimulator(noise_model=NoiseModel.from_backend(self._backend))
 
-    def on(self, qubits: frozenset[int], piece: QuantumCircuit) -> NoiseModel | None:
-        """Return the errors that the piece can meet, as the simulator has them now.
+    def on(self, moves: dict[int, int], piece: QuantumCircuit) -> NoiseModel | None:
+        """Return the errors that the piece can meet now, with its qubits renumbered by ``moves``.
 
         Aer serializes its whole noise model for every run, which takes seconds when it is wide.
         """
@@ -160,16 +169,19 @@ class _LocalNoise:
         if model is None or model.is_ideal():
             return None
         names = {name for gate in piece.data for name in (gate.name, gate.label)}
+
+        def moved(errors: dict[tuple[int, ...], Any]) -> dict[tuple[int, ...], Any]:
+            inside = (at for at in errors if moves.keys() >= set(at))
+            return {tuple(moves[qubit] for qubit in at): errors[at] for at in inside}
+
         local = copy.copy(model)
         local._default_quantum_errors = dict(model._default_quantum_errors)
         local._local_quantum_errors = {
-            name: {at: error for at, error in errors.items() if qubits.issuperset(at)}
+            name: moved(errors)
             for name, errors in model._local_quantum_errors.items()
             if name in names
         }
-        local._local_readout_errors = {
-            at: error for at, error in model._local_readout_errors.items() if qubits.issuperset(at)
-        }
+        local._local_readout_errors = moved(model._local_readout_errors)
         if not names.isdisjoint(_ADDING_ERRORS):
             return local
         # A kept model keeps its errors alive, so their identities stay unique.
@@ -193,6 +205,19 @@ def _method(num_qubits: int, noisy: bool) -> str:
     if noisy and num_qubits <= 8:
         return "density_matrix"
     return "statevector" if num_qubits <= (12 if noisy else 22) else "matrix_product_state"
+
+
+def _along_a_chain(qubits: frozenset[int], piece: QuantumCircuit) -> dict[int, int]:
+    """Renumber qubits so that partners are close: a line winds through a device's own numbers."""
+    numbers = sorted(qubits)
+    place = {piece.qubits[number]: index for index, number in enumerate(numbers)}
+    links = np.zeros((len(numbers), len(numbers)), dtype=bool)
+    for gate in piece.data:
+        places = [place[qubit] for qubit in gate.qubits]
+        if len(places) > 1:
+            links[np.ix_(places, places)] = True
+    order = reverse_cuthill_mckee(csr_array(links), symmetric_mode=True)
+    return {numbers[old]: new for old, new in zip(order, numbers, strict=True)}
 
 
 def _pieces(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
-from qiskit.quantum_info import hellinger_fidelity
+from qiskit.quantum_info import SparsePauliOp, hellinger_fidelity
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, pauli_error
 from qiskit_aer.primitives import SamplerV2
@@ -68,3 +68,26 @@ def test_a_noise_model_that_changes_between_calls_is_followed():
     replacement.add_all_qubit_readout_error(ReadoutError([[0, 1], [0, 1]]))
     simulator.set_options(noise_model=replacement)
     assert measure() == -1
+
+
+def test_a_line_that_winds_through_the_qubit_numbers_keeps_its_own_noise():
+    # In the order of their numbers these 40 qubits would need bonds of about 2^20.
+    line = np.random.default_rng(0).permutation(40).tolist()
+    noise = NoiseModel()
+    noise.add_readout_error(ReadoutError([[0, 1], [1, 0]]), [line[3]])
+    noise.add_quantum_error(pauli_error([("IX", 1)]), "cz", line[6:8])
+    circuit = QuantumCircuit(40)
+    circuit.h(line)
+    for _ in range(2):  # a cluster state, made and undone
+        circuit.cz(line[:-1], line[1:])
+        circuit.barrier()
+    circuit.h(line)
+    observables = [SparsePauliOp.from_sparse_list([("Z", [qubit], 1)], 40) for qubit in line]
+    values = []
+    for method in ("matrix_product_state", "stabilizer"):
+        simulator = AerSimulator(method=method, noise_model=noise)
+        settings = {"precision": 0.5, "optimization_level": 0, "options": {"resilience_level": 0}}
+        job = PackingEstimator(simulator, **settings).run([(circuit, observables)])
+        values.append(job.result()[0].data.evs)
+    np.testing.assert_array_equal(*values)
+    assert (values[0] == -1).sum() >= 2
