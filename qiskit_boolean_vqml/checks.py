@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from .arrays import Bits, Floats, Seed
 
 _FLOAT = np.dtype(np.float64)
+_SERIAL_DOT_LENGTH = 4096  # longer ones wake BLAS threads, which then spin on the engine's cores
 
 
 def as_count(value: Any, name: str, minimum: int = 1) -> int:
@@ -98,6 +99,7 @@ def as_weights(weights: ArrayLike | None, num_weights: int, name: str = "weights
         type(weights) is np.ndarray
         and weights.dtype == _FLOAT
         and weights.shape == (num_weights,)
+        and num_weights < _SERIAL_DOT_LENGTH
         and math.isfinite(np.vdot(weights, weights))
     ):
         return weights

@@ -28,6 +28,7 @@ from .tape import BLOCH_VECTOR, CX, CZ, PARTIAL_SWAP, ROTATION
 # Reading and writing one register, by the bytes in use: about the three caches, then memory.
 _TOUCH_COSTS = ((48 << 10, 0.3), (1 << 20, 0.6), (16 << 20, 1.3), (math.inf, 5.0))
 _SMALL_OPERATION_COST = 25.0
+_WORTH_THREADS = 5e5
 _PAULI_COMPILE_COST_PER_GATE = 45e3
 PAULI_COMPILE_COST_PER_ENTRY = 150.0
 
@@ -221,7 +222,10 @@ class OperatorPlan(PauliPlan):
     def cost(self, members: int, rows: int, width: int) -> float:
         blocks = math.ceil(members * self.measurement.num_outputs / width)
         scale = 1.2 if width == len(WIDE) else 0.65  # as measured
-        return blocks * scale * (self.block_cost(width) + self.contraction_cost(rows, width))
+        evolution = self.block_cost(width)
+        if blocks == 1 and evolution > _WORTH_THREADS:  # other plans would use several cores
+            evolution *= 2
+        return blocks * scale * (evolution + self.contraction_cost(rows, width))
 
     def contraction_cost(self, rows: int, width: int) -> float:
         """Return the cost of the rows, which share the levels on which they agree."""
