@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 from qiskit_boolean_vqml import JuntaQNN, learn_junta
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.learning.juntas.learn import NotAJuntaWarning
 
 from .harness import best_time, duration, ratio, table

@@ -10,11 +10,11 @@ from qiskit.circuit.library import efficient_su2
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_boolean_vqml import LinearQNN
+from qiskit_boolean_vqml._utils.bits import distinct_rows
 from qiskit_boolean_vqml.engine.batch import Batch
 from qiskit_boolean_vqml.engine.losses import Targets
 from qiskit_boolean_vqml.engine.planner import planner_for
 from qiskit_boolean_vqml.engine.resources import job_cost
-from qiskit_boolean_vqml.fourier.bits import distinct_rows
 from qiskit_boolean_vqml.library import BITS_PER_QUBIT, make_embedding
 from qiskit_boolean_vqml.networks.engine_evaluator import CALLS_WHEN_BOUND
 

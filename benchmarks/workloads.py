@@ -8,7 +8,7 @@ from qiskit.circuit.library import efficient_su2
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_boolean_vqml import QNN, EnsembleQNN, LinearQNN
-from qiskit_boolean_vqml.arrays import Floats
+from qiskit_boolean_vqml._utils.arrays import Floats
 from qiskit_boolean_vqml.library import BITS_PER_QUBIT, make_embedding
 
 

@@ -4,10 +4,10 @@ from .estimators.encoding.encoder import BitEncoder as BitEncoder
 from .estimators.encoding.encoder import MergedCaseWarning as MergedCaseWarning
 from .estimators.encoding.encoder import UnseenValueWarning as UnseenValueWarning
 from .estimators.explanations import explain as explain
-from .estimators.files.model_files import load as load
-from .estimators.files.model_files import save as save
 from .estimators.regressor import BooleanRegressor as BooleanRegressor
 from .fourier.spectrum import FourierSpectrum as FourierSpectrum
+from .io.model_files import load as load
+from .io.model_files import save as save
 from .learning.convex.fit import fit_convex as fit_convex
 from .learning.expressivity.analysis import expressivity as expressivity
 from .learning.expressivity.unreachable import UnreachableTermsWarning as UnreachableTermsWarning

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 from ..estimators.encoding.cells import deliberate_cases, distinct_values, fold, tidy
 from .console import listing, note
 from .reading import decimal_mark

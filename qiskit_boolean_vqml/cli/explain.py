@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..estimators.explanations import Explanation, explain
-from ..estimators.files.model_files import load
+from ..io.model_files import load
 from .console import check_output
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from qiskit import QuantumCircuit, qasm3, qpy
 from qiskit.circuit import Parameter
 
-from ..arrays import Floats
-from ..estimators.files.atomic import replace_file
-from ..estimators.files.model_files import load
-from ..estimators.files.stored_qnns import pauli_labels
+from .._utils.arrays import Floats
+from ..io.atomic import replace_file
+from ..io.model_files import load
+from ..io.stored_qnns import pauli_labels
 from ..networks.base import QNN
 from ..networks.member import CircuitModel
 from .console import check_output, counted, listing, note

@@ -5,8 +5,8 @@ import pandas as pd
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.metrics import r2_score
 
-from ..arrays import Indices
-from ..compiled.threads import num_threads
+from .._utils.arrays import Indices
+from .._utils.compiled.threads import num_threads
 from ..estimators.encoding.cells import distinct_values
 from ..estimators.encoding.encoder import BitEncoder
 

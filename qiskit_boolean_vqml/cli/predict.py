@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ..estimators.encoding.encoder import BitEncoder
-from ..estimators.files.model_files import load
+from ..io.model_files import load
 from .columns import read_inputs
 from .console import check_output, counted, listing, note, suggestion
 from .misreads import check_header_is_not_data

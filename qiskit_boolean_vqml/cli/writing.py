@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..estimators.files.atomic import replace_file
+from ..io.atomic import replace_file
 from .console import note
 
 # A lone sign and a signed number are no formulas, and are common labels.

@@ -8,9 +8,9 @@ qubit is flipped by ``i ^ flip``. A one-qubit gate is the unit quaternion w - i 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Floats
-from ..compiled.jit import routine
-from ..compiled.lanes import Lanes, Registers, filled, popcount
+from .._utils.arrays import Floats
+from .._utils.compiled.jit import routine
+from .._utils.compiled.lanes import Lanes, Registers, filled, popcount
 
 
 @routine

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from qiskit.circuit import Parameter, ParameterExpression
 
-from ..arrays import Floats
+from .._utils.arrays import Floats
 
 _MAX_MONOMIALS = 4096
 _MAX_DEGREE = 4  # multiplying out longer products is slow, and their terms cancel away digits

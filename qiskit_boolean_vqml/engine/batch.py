@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numba
 import numpy as np
 
-from ..arrays import Floats
-from ..compiled.threads import map_tasks
+from .._utils.arrays import Floats
+from .._utils.compiled.threads import map_tasks
 from .kernels import JACOBIAN, LOSS, PULLBACK, VALUES
 from .losses import Targets
 from .plans import Plan

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arrays import Bits
+from .._utils.arrays import Bits
 from .tape import Tape
 
 _SHARED_CONE_QUBITS = 5

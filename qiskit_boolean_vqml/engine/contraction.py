@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Bits, Indices
-from ..fourier.bits import distinct_rows
+from .._utils.arrays import Bits, Indices
+from .._utils.bits import distinct_rows
 from .kernels import Contraction
 from .product import QubitFactor
 from .program import ProgramBuilder

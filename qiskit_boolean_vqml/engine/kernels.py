@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Bits, Floats, Indices
-from ..compiled.jit import kernel, routine
-from ..compiled.lanes import LaneCount, Registers, as_registers, filled, with_lane
+from .._utils.arrays import Bits, Floats, Indices
+from .._utils.compiled.jit import kernel, routine
+from .._utils.compiled.lanes import LaneCount, Registers, as_registers, filled, with_lane
 from .losses import Targets, replace_by_cotangent
 from .machine import clear, reverse, run
 from .operations import ONE, Program

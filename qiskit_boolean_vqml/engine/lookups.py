@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Bits, Floats, Indices
-from ..compiled.jit import kernel, routine
-from ..compiled.threads import map_tasks
+from .._utils.arrays import Bits, Floats, Indices
+from .._utils.compiled.jit import kernel, routine
+from .._utils.compiled.threads import map_tasks
 
 _CHUNK = 1024
 _LOOKUPS_PER_TASK = 200_000

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Indices
-from ..compiled.jit import kernel, routine
+from .._utils.arrays import Floats, Indices
+from .._utils.compiled.jit import kernel, routine
 
 LOSSES = ("squared_error", "logistic", "softmax")
 _SQUARED_ERROR, _LOGISTIC, _SOFTMAX = range(3)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ..arrays import Indices
-from ..compiled.jit import routine
-from ..compiled.lanes import Registers, exceeds, filled, lane_count
+from .._utils.arrays import Indices
+from .._utils.compiled.jit import routine
+from .._utils.compiled.lanes import Registers, exceeds, filled, lane_count
 from . import amplitudes
 from .operations import (
     APPLY_CZ,

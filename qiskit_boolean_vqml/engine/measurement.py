@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from qiskit.quantum_info import PauliList
 
-from ..arrays import Bits, Floats, Indices
-from ..fourier.bits import distinct_rows
+from .._utils.arrays import Bits, Floats, Indices
+from .._utils.bits import distinct_rows
 from .kernels import Rows
 from .program import ProgramBuilder
 from .tape import Tape

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 
 (
     SUM_OF_PRODUCTS,  # first term, last term

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Bits, Floats, Indices
-from ..fourier.bits import cube
+from .._utils.arrays import Bits, Floats, Indices
+from .._utils.bits import cube
 from ..fourier.walsh import walsh_hadamard
 from .batch import Batch
 from .measurement import Measurement

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Complexes
+from .._utils.arrays import Complexes
 from .angles import Monomial
 from .tape import (
     CX,

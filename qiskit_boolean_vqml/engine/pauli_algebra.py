@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from ..arrays import Complexes, Floats, Indices
+from .._utils.arrays import Complexes, Floats, Indices
 from .tape import CX, CZ, PAULI_MATRICES, rotation_matrix
 
 _CLIFFORDS = {CX: np.eye(4)[[0, 3, 2, 1]], CZ: np.diag([1.0, 1, 1, -1])}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..arrays import Indices
+from .._utils.arrays import Indices
 from .operations import MULTIPLY, NEGATE, ONE, ROTATE, ROTATE_DIFFERENCES
 from .program import ProgramBuilder
 from .propagation import Flip, Meet, Mix, Propagation, Turn

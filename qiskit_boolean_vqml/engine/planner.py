@@ -9,9 +9,9 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ..arrays import Indices
-from ..checks import format_bytes
-from ..compiled.lanes import WIDE
+from .._utils.arrays import Indices
+from .._utils.checks import format_bytes
+from .._utils.compiled.lanes import WIDE
 from .cones import group_by_cone
 from .measurement import Measurement, Request
 from .plans import (

@@ -11,8 +11,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Bits
-from ..compiled.lanes import WIDE
+from .._utils.arrays import Bits
+from .._utils.compiled.lanes import WIDE
 from .contraction import contraction_order, plan_contraction, row_codes
 from .kernels import Contraction, run_operator, run_rows
 from .measurement import Measurement

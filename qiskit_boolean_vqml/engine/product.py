@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from qiskit.circuit import Parameter, QuantumCircuit
 
-from ..arrays import Floats
-from ..fourier.bits import cube
+from .._utils.arrays import Floats
+from .._utils.bits import cube
 from .circuits import read_circuit
 from .schedule import split_leading
 from .tape import PLANE, Gate, Tape

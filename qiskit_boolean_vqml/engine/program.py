@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 from .angles import Angle
 from .operations import NUM_FIELDS, ONE, SINE_AND_COSINE, SUM_OF_PRODUCTS, Program
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Bits, Floats, Indices
+from .._utils.arrays import Bits, Floats, Indices
 from .angles import Angle
 from .pauli_algebra import clifford_images, conjugated
 from .schedule import Event

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import psutil
 
-from ..compiled.lanes import NARROW, WIDE, LaneCount
+from .._utils.compiled.lanes import NARROW, WIDE, LaneCount
 from .plans import OperatorPlan, Plan
 
 Span: TypeAlias = tuple[int, int, int, int]  # first and last member, first and last row

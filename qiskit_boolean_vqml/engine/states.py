@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from qiskit.circuit import Parameter, QuantumCircuit
 
-from ..arrays import Complexes
-from ..checks import format_bytes
+from .._utils.arrays import Complexes
+from .._utils.checks import format_bytes
 from .batch import Batch
 from .circuits import read_circuit
 from .measurement import Measurement

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Bits, Floats, Indices
+from .._utils.arrays import Bits, Floats, Indices
 from .angles import scaled_angle
 from .operations import (
     APPLY_CZ,

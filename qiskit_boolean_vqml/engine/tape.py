@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from qiskit.synthesis import OneQubitEulerDecomposer
 
-from ..arrays import Complexes
+from .._utils.arrays import Complexes
 from .angles import Angle, Formula, constant_angle
 
 # Pauli letters are numbered so that the product of two is their XOR, up to a phase.

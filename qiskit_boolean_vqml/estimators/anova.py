@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 from ..fourier.spectrum import FourierSpectrum
 from .encoding.column_code import ColumnCode
 

@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
-from ..arrays import Bits, Floats
-from ..checks import as_choice, as_count, as_seed, fixed_seed
+from .._utils.arrays import Bits, Floats
+from .._utils.checks import as_choice, as_count, as_seed, fixed_seed
 from ..fourier.spectrum import FourierSpectrum
 from ..learning.growth.rule_path import Problem
 from ..library import BITS_PER_QUBIT
@@ -113,7 +113,7 @@ class BooleanEstimator(HoldsEstimator, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as one JSON file, which :func:`load` reads."""
-        from .files.model_files import save
+        from ..io.model_files import save
 
         save(self, path)
 

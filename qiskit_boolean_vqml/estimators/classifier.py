@@ -11,8 +11,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from ..arrays import Floats, Indices
-from ..checks import as_choice, as_reals, as_sample_weight
+from .._utils.arrays import Floats, Indices
+from .._utils.checks import as_choice, as_reals, as_sample_weight
 from ..networks.base import QNN
 from .base import BooleanEstimator, check_num_outputs
 from .encoding.encoder import BitEncoder

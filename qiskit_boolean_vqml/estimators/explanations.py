@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ..arrays import Floats
-from ..checks import as_count
+from .._utils.arrays import Floats
+from .._utils.checks import as_count
 from ..fourier.spectrum import FourierSpectrum
 from .anova import Part, decompose
 from .base import BooleanEstimator

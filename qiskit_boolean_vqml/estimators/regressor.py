@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length
 
-from ..arrays import Floats
-from ..checks import as_reals, as_sample_weight
+from .._utils.arrays import Floats
+from .._utils.checks import as_reals, as_sample_weight
 from .base import BooleanEstimator, check_num_outputs
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats
+from .._utils.arrays import Floats
 from ..engine.losses import Targets
 from ..fourier.spectrum import FourierSpectrum
 from ..learning.convex.feature_space import TooManyFeaturesError, pauli_form

@@ -6,10 +6,10 @@ only the first stage and the last ones reach main memory.
 
 import numpy as np
 
-from ..arrays import Floats
-from ..compiled.jit import kernel, routine
-from ..compiled.lanes import WIDE, Registers, as_registers
-from ..compiled.threads import map_tasks
+from .._utils.arrays import Floats
+from .._utils.compiled.jit import kernel, routine
+from .._utils.compiled.lanes import WIDE, Registers, as_registers
+from .._utils.compiled.threads import map_tasks
 
 _LEAF = 1 << 9  # 32 KiB, for the first-level cache
 _TASK = 1 << 15

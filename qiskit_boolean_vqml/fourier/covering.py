@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import combinations
 from math import comb
 
-from ..checks import as_choice, as_count
+from .._utils.checks import as_choice, as_count
 from . import degree_cover, term_cover
 from .colouring import find_triples, fullest_first
 from .terms import Term, as_term, as_tuples, distinct_terms, group_by_degree

@@ -5,7 +5,7 @@ from math import comb
 
 import numpy as np
 
-from ..arrays import Indices
+from .._utils.arrays import Indices
 from .terms import one_from_each
 
 _ENTRIES_PER_STEP = 1 << 16  # what one NumPy call handles in little more than its overhead

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Indices
-from ..checks import as_bits, as_count, as_reals, format_bytes
-from .bits import cube
+from .._utils.arrays import Floats, Indices
+from .._utils.bits import cube
+from .._utils.checks import as_bits, as_count, as_reals, format_bytes
 from .storage import CHUNK, DenseTerms, SparseTerms, TermsView, from_table, items
 from .terms import Block, Term, as_term, group_by_degree, split_by_degree
 from .walsh import walsh_hadamard

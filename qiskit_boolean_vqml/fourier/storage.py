@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Bits, Floats, Indices
+from .._utils.arrays import Bits, Floats, Indices
 from .evaluation import evaluate_blocks, look_up
 from .terms import Block, Term, as_tuples, merge_blocks
 from .walsh import walsh_hadamard

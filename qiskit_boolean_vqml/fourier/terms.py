@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 
 Term: TypeAlias = tuple[int, ...]
 Block: TypeAlias = tuple[Indices, Floats]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import hadamard
 
-from ..arrays import Floats
+from .._utils.arrays import Floats
 
 _COMPILED_SIZE = 1 << 22  # smaller arrays are done long before numba has loaded
 _BLOCK_BITS = 16  # a block and its scratch copy stay in the second-level cache

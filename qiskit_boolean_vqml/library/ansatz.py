@@ -3,7 +3,7 @@
 from qiskit.circuit import QuantumCircuit
 from qiskit.circuit.library import efficient_su2
 
-from ..checks import as_count
+from .._utils.checks import as_count
 
 
 def default_ansatz(

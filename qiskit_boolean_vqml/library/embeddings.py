@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
 
-from ..checks import as_choice, as_count, as_reals
+from .._utils.checks import as_choice, as_count, as_reals
 from ..fourier.covering import BITS_PER_QUBIT
 
 # These angles give the three bits of a qubit equally long axes.

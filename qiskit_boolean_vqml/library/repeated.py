@@ -5,8 +5,8 @@ import math
 import numpy as np
 from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
 
-from ..arrays import Floats, Seed
-from ..checks import as_choice, as_count
+from .._utils.arrays import Floats, Seed
+from .._utils.checks import as_choice, as_count
 from .ansatz import default_ansatz
 from .embeddings import BITS_PER_QUBIT, append_phase_upload, append_qrac_upload
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from qiskit.circuit import ParameterExpression, ParameterVector, QuantumCircuit
 
-from ..arrays import Floats
-from ..checks import as_count
+from .._utils.arrays import Floats
+from .._utils.checks import as_count
 
 
 class SwapNetwork(QuantumCircuit):

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from qiskit.transpiler import PassManager
 
-from ..arrays import Floats, Seed
-from ..checks import as_bits, as_count, as_weights
+from .._utils.arrays import Floats, Seed
+from .._utils.checks import as_bits, as_count, as_weights
 from ..fourier.spectrum import FourierSpectrum
 from ..fourier.terms import as_term
 from . import spectra

@@ -6,7 +6,7 @@ from math import comb
 
 from qiskit.circuit import QuantumCircuit
 
-from ..checks import as_choice, as_count
+from .._utils.checks import as_choice, as_count
 from ..fourier import covering
 from ..fourier.terms import one_from_each
 from ..library import BITS_PER_QUBIT

@@ -7,7 +7,7 @@ import numpy as np
 from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 from ..engine.circuits import read_circuit
 from ..engine.product import QubitFactor, split_product_state
 from ..engine.tape import Tape

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Bits, Floats
+from .._utils.arrays import Bits, Floats
 from ..engine.losses import Targets
 from .engine_groups import BoundGroup, DistinctRows, groups_of
 from .evaluator import BoundRows, Evaluator, LossAndGradient, Pullback

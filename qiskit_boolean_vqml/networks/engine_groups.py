@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Bits, Floats, Indices
+from .._utils.arrays import Bits, Floats, Indices
+from .._utils.bits import cube, distinct_rows
 from ..engine.batch import Batch
 from ..engine.lookups import Lookups
 from ..engine.losses import Targets
 from ..engine.planner import Planner, planner_for
-from ..fourier.bits import cube, distinct_rows
 from .evaluator import LossAndGradient
 from .member import Placement, group_by_kind
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from qiskit.circuit import QuantumCircuit
 
-from ..arrays import Floats, Seed
-from ..checks import as_count
+from .._utils.arrays import Floats, Seed
+from .._utils.checks import as_count
 from .base import QNN
 from .covering_members import covering_members
 from .linear import LinearQNN

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeAlias
 
-from ..arrays import Bits, Floats
-from ..checks import fixed_seed
+from .._utils.arrays import Bits, Floats
+from .._utils.checks import fixed_seed
 from ..engine.losses import Targets
 
 Pullback: TypeAlias = Callable[[Floats], Floats]

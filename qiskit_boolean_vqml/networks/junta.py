@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 from qiskit.circuit import QuantumCircuit
 from qiskit.quantum_info import PauliList
 
-from ..arrays import Floats, Seed
-from ..checks import as_count, as_weights
+from .._utils.arrays import Floats, Seed
+from .._utils.checks import as_count, as_weights
 from ..library import SwapNetwork, default_ansatz, even_spread_angles, make_embedding, swap_pairs
 from .linear import LinearQNN
 from .observables import Observables, TrainableObservable, as_operators

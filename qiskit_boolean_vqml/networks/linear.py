@@ -8,7 +8,7 @@ from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
 from qiskit.transpiler import PassManager
 
-from ..checks import as_count
+from .._utils.checks import as_count
 from .base import QNN
 from .member import CircuitModel, Placement
 from .observables import Observables, TrainableObservable, as_operators, coefficient_table

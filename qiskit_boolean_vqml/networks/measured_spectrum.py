@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
-from ..arrays import Floats
-from ..checks import as_count, as_weights
-from ..fourier.bits import cube
+from .._utils.arrays import Floats
+from .._utils.bits import cube
+from .._utils.checks import as_count, as_weights
 from ..fourier.spectrum import FourierSpectrum
 from ..fourier.walsh import walsh_hadamard
 from .base import QNN

@@ -7,7 +7,7 @@ import numpy as np
 from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit.quantum_info import PauliList
 
-from ..arrays import Floats
+from .._utils.arrays import Floats
 from ..engine.circuits import read_circuit
 from ..engine.measurement import Request
 

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Bits, Floats
-from ..checks import as_choice, as_reals, as_sample_weight, as_weights
+from .._utils.arrays import Bits, Floats
+from .._utils.bits import distinct_rows
+from .._utils.checks import as_choice, as_reals, as_sample_weight, as_weights
 from ..engine.losses import LOSSES, Targets
-from ..fourier.bits import distinct_rows
 from .evaluator import Evaluator
 
 

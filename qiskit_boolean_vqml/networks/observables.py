@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Pauli, PauliList, SparsePauliOp
 
-from ..arrays import Floats
-from ..checks import as_count, as_weights
-from ..fourier.bits import cube, distinct_rows
+from .._utils.arrays import Floats
+from .._utils.bits import cube, distinct_rows
+from .._utils.checks import as_count, as_weights
 
 _FULL_DIAGONAL_QUBITS = 6
 

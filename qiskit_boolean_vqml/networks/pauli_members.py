@@ -14,7 +14,7 @@ from qiskit.circuit import QuantumCircuit
 from qiskit.circuit.library import HGate, UnitaryGate
 from qiskit.quantum_info import PauliList
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 from ..fourier.covering import Layout, columns_of
 from ..fourier.terms import Term
 from ..library import BITS_PER_QUBIT, make_embedding

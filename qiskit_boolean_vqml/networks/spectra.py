@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Bits, Floats, Indices
+from .._utils.arrays import Bits, Floats, Indices
+from .._utils.bits import cube
 from ..engine.fourier_terms import FourierReader, reader_for
 from ..engine.operator_terms import cancel_pairs
-from ..fourier.bits import cube
 from ..fourier.spectrum import FourierSpectrum
 from ..fourier.terms import Term
 from .member import Placement, group_by_kind

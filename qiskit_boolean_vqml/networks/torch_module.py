@@ -9,8 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch.autograd.function import once_differentiable
 
-from ..arrays import Bits, Seed
-from ..checks import as_bits, as_weights
+from .._utils.arrays import Bits, Seed
+from .._utils.checks import as_bits, as_weights
 from .base import QNN
 from .evaluator import BoundRows
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 
 # A Pauli string as two masks: the qubits with an X part, and those with a Z part.
 Masks = tuple[int, int]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..arrays import Indices
+from .._utils.arrays import Indices
 
 
 def broadcast_places(own: tuple[int, ...], shape: tuple[int, ...]) -> Indices:

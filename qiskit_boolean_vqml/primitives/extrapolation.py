@@ -8,7 +8,7 @@ points are carried through the fit instead.
 import numpy as np
 from qiskit.primitives import PubResult
 
-from ..arrays import Floats
+from .._utils.arrays import Floats
 
 _TINY = 1e-12
 

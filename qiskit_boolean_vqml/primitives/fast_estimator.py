@@ -19,8 +19,8 @@ from qiskit.providers import JobStatus
 from qiskit.quantum_info import SparseObservable
 from scipy import sparse
 
-from ..arrays import Bits, Floats, Indices, Seed
-from ..checks import as_reals, fixed_seed
+from .._utils.arrays import Bits, Floats, Indices, Seed
+from .._utils.checks import as_reals, fixed_seed
 from ..engine.circuits import read_circuit
 from ..engine.expectations import paired_expectations
 from ..engine.gate_bodies import NeedsValues

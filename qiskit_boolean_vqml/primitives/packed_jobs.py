@@ -11,7 +11,7 @@ from qiskit.primitives import PrimitiveResult
 from qiskit.quantum_info import SparseObservable
 from qiskit_ibm_runtime.options_models import TwirlingOptions, ZneOptions
 
-from ..arrays import Floats
+from .._utils.arrays import Floats
 from ..transpiler.blocks import Block
 from ..transpiler.packing import Arrangement, Packer
 from ..transpiler.slots import Slot

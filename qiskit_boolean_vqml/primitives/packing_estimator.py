@@ -13,8 +13,8 @@ from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import Estimator, Session
 from qiskit_ibm_runtime.options_models import EstimatorOptions
 
-from ..arrays import Seed
-from ..checks import as_count, fixed_seed
+from .._utils.arrays import Seed
+from .._utils.checks import as_count, fixed_seed
 from ..transpiler.packing import Packer
 from .connection import Connection
 from .cost import Cost, Tariff

@@ -10,7 +10,7 @@ from qiskit.primitives import DataBin
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.quantum_info import SparseObservable
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 from .bases import Masks, covariances, group_by_basis, with_products
 from .broadcasting import broadcast_places
 

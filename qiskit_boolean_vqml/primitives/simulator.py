@@ -17,7 +17,7 @@ from qiskit_aer.noise import NoiseModel
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from ..arrays import Floats
+from .._utils.arrays import Floats
 from ..transpiler.line_search import interaction_graph
 
 # Up to this width, Aer's overhead for each circuit outweighs the simulation.

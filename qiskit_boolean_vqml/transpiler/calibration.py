@@ -9,7 +9,7 @@ import rustworkx as rx
 from qiskit.circuit import Gate
 from qiskit.transpiler import Target
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 
 # An uncalibrated part of an otherwise calibrated device is used only as a last resort.
 _UNKNOWN_ERROR = 0.5

@@ -9,8 +9,8 @@ from qiskit.dagcircuit import DAGCircuit
 from qiskit.providers import BackendV2
 from qiskit.transpiler import AnalysisPass, Layout, Target, TranspilerError
 
-from ..arrays import Floats
-from ..checks import as_count
+from .._utils.arrays import Floats
+from .._utils.checks import as_count
 from .calibration import Calibration
 from .line_search import interaction_graph, line_order, search_lines
 

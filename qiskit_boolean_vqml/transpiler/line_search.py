@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import rustworkx as rx
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 from .calibration import Calibration
 
 

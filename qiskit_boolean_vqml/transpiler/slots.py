@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 import rustworkx as rx
 
-from ..arrays import Floats, Indices
+from .._utils.arrays import Floats, Indices
 from .calibration import Calibration
 from .line_search import interaction_graph, line_order, search_lines
 

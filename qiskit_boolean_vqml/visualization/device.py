@@ -13,8 +13,8 @@ from qiskit.transpiler import Target
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import cdist
 
-from ..arrays import Floats
-from ..checks import as_count
+from .._utils.arrays import Floats
+from .._utils.checks import as_count
 from .canvas import axes_or_new
 
 _RELAXATION_STEPS = 300

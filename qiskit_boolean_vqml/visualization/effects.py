@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from ..checks import as_count
+from .._utils.checks import as_count
 from ..estimators.explanations import Explanation, explain
 from ..fourier.spectrum import FourierSpectrum
 from .canvas import PLAIN_TEXT, axes_or_new, shorten

@@ -11,7 +11,7 @@ import pytest
 from qiskit.circuit.library import efficient_su2
 
 from qiskit_boolean_vqml import LinearQNN, QRACEmbedding
-from qiskit_boolean_vqml.compiled import threads
+from qiskit_boolean_vqml._utils.compiled import threads
 
 
 @pytest.fixture(autouse=True)

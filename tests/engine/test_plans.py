@@ -6,7 +6,7 @@ from qiskit.circuit.library import XXPlusYYGate, efficient_su2
 from qiskit.quantum_info import PauliList, Statevector
 
 from qiskit_boolean_vqml import QRACEmbedding, SwapNetwork
-from qiskit_boolean_vqml.compiled.lanes import NARROW, WIDE
+from qiskit_boolean_vqml._utils.compiled.lanes import NARROW, WIDE
 from qiskit_boolean_vqml.engine import resources
 from qiskit_boolean_vqml.engine.batch import Batch
 from qiskit_boolean_vqml.engine.circuits import read_circuit, shift_frequencies

@@ -19,7 +19,7 @@ from qiskit_boolean_vqml import (
     PhaseEmbedding,
     QRACEmbedding,
 )
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 
 RNG = np.random.default_rng(0)

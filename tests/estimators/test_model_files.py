@@ -31,9 +31,9 @@ from qiskit_boolean_vqml import (
     save,
     synthesize,
 )
-from qiskit_boolean_vqml.estimators.files.stored_angles import load_angle, store_angle
-from qiskit_boolean_vqml.estimators.files.stored_circuits import load_circuit, store_circuit
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
+from qiskit_boolean_vqml.io.stored_angles import load_angle, store_angle
+from qiskit_boolean_vqml.io.stored_circuits import load_circuit, store_circuit
 
 # Qiskit's own matrix of a PauliEvolutionGate warns.
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")

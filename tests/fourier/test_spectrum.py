@@ -10,7 +10,7 @@ import pytest
 from scipy.linalg import hadamard
 
 from qiskit_boolean_vqml import FourierSpectrum
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.fourier.walsh import walsh_hadamard
 
 

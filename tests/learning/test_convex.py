@@ -17,7 +17,7 @@ from qiskit_boolean_vqml import (
     fit_convex,
     train,
 )
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 
 

@@ -17,7 +17,7 @@ from qiskit_boolean_vqml import (
     RepeatedEmbedding,
     expressivity,
 )
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.learning.expressivity.analysis import _families
 from qiskit_boolean_vqml.learning.expressivity.term_space import column_basis
 from qiskit_boolean_vqml.learning.expressivity.term_union import count_union

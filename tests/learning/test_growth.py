@@ -3,7 +3,7 @@ import pytest
 from joblib import parallel_config
 from scipy.special import softmax
 
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.learning.growth import packed
 from qiskit_boolean_vqml.learning.growth.grow import PENALTIES, grow_polynomials
 from qiskit_boolean_vqml.learning.growth.parity_search import strong_terms

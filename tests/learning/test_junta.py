@@ -5,7 +5,7 @@ import pytest
 from qiskit.primitives import StatevectorEstimator
 
 from qiskit_boolean_vqml import learn_junta
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.learning.juntas import learn as junta
 from qiskit_boolean_vqml.learning.juntas.learn import NotAJuntaWarning
 from qiskit_boolean_vqml.learning.juntas.tables import Tables

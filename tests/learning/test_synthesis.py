@@ -15,7 +15,7 @@ from qiskit_boolean_vqml import (
     synthesize,
     train,
 )
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.learning.synthesis.weights import measured_terms, observable_weights
 from qiskit_boolean_vqml.library import default_ansatz
 from tests.fourier.test_spectrum import random_terms

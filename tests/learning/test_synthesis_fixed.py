@@ -8,7 +8,7 @@ from qiskit.quantum_info import SparsePauliOp, Statevector, random_hermitian, ra
 from scipy.optimize import LinearConstraint, minimize
 
 from qiskit_boolean_vqml import FourierSpectrum, synthesize
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.learning.synthesis.fixed_observable import SynthesisError
 from qiskit_boolean_vqml.library import make_embedding
 from tests.learning.test_synthesis import on_statevectors

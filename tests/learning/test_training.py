@@ -25,7 +25,7 @@ from qiskit_boolean_vqml import (
     runtime_batch,
     train,
 )
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.learning.expressivity.unreachable import UnreachableTermsWarning
 from qiskit_boolean_vqml.learning.training.monitor import Progress
 from qiskit_boolean_vqml.learning.training.runs import Job

@@ -7,7 +7,7 @@ from qiskit import qpy, transpile
 from qiskit.quantum_info import Pauli, Statevector
 from scipy.linalg import hadamard
 
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import (
     PhaseEmbedding,
     QRACEmbedding,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from qiskit_boolean_vqml import EnsembleQNN, FourierSpectrum, JuntaQNN, train
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 
 

@@ -13,7 +13,7 @@ from qiskit_boolean_vqml import (
     RepeatedEmbedding,
     TrainableObservable,
 )
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from tests.random_circuits import numerical_gradient
 
 NUM_INPUTS = 12

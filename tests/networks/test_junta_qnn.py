@@ -9,7 +9,7 @@ from qiskit.quantum_info import Operator, SparsePauliOp, Statevector
 from scipy.linalg import expm
 
 from qiskit_boolean_vqml import JuntaQNN, TrainableObservable, load, save
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import make_embedding, swap_pairs
 
 SWAP = np.eye(4)[[0, 2, 1, 3]]

@@ -25,7 +25,7 @@ from qiskit_boolean_vqml import (
     QRACEmbedding,
     RepeatedEmbedding,
 )
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 from qiskit_boolean_vqml.networks.kernels import counts as kernel_counts
 from qiskit_boolean_vqml.networks.kernels import products as kernel_products

@@ -19,7 +19,7 @@ from qiskit_machine_learning.algorithms import NeuralNetworkRegressor
 from qiskit_machine_learning.optimizers import SLSQP
 
 from qiskit_boolean_vqml import LinearQNN, PhaseEmbedding, QRACEmbedding, TrainableObservable
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from tests.random_circuits import expectation_values, numerical_gradient
 
 

@@ -22,7 +22,7 @@ from qiskit_boolean_vqml import (
     SwapNetwork,
     TrainableObservable,
 )
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 
 

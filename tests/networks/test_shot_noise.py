@@ -24,7 +24,7 @@ from qiskit_boolean_vqml import (
     QRACEmbedding,
     TrainableObservable,
 )
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 from qiskit_boolean_vqml.networks.measured_spectrum import measured_spectrum, measured_spectrum_pubs
 from qiskit_boolean_vqml.primitives import packed_jobs, readings

@@ -6,7 +6,7 @@ import pytest
 from qiskit.primitives import StatevectorEstimator
 
 from qiskit_boolean_vqml import EnsembleQNN, JuntaQNN, LinearQNN, QRACEmbedding, TrainableObservable
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 
 torch = pytest.importorskip("torch")

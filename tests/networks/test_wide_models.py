@@ -15,8 +15,8 @@ from qiskit_boolean_vqml import (
     QRACEmbedding,
     TrainableObservable,
 )
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.engine.fourier_terms import reader_for
-from qiskit_boolean_vqml.fourier.bits import cube
 from tests.random_circuits import numerical_gradient, random_model
 
 

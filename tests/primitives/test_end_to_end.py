@@ -14,7 +14,7 @@ from qiskit_boolean_vqml import (
     runtime_session,
     train,
 )
-from qiskit_boolean_vqml.fourier.bits import cube
+from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 from tests.primitives.fake_service import Api, remote_backend, throw
 

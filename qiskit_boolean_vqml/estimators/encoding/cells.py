@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...arrays import Floats, Indices
+from ..._utils.arrays import Floats, Indices
 
 _LARGEST_EXACT_INTEGER = 2**53
 _FEWEST_DELIBERATE_ROWS = 5

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ...arrays import Floats, Indices
+from ..._utils.arrays import Floats, Indices
 from .cells import Values, fold
 from .column_code import Category, ColumnCode
 

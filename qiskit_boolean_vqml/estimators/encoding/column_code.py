@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...arrays import Bits, Floats, Indices
+from ..._utils.arrays import Bits, Floats, Indices
 from .cells import Values, fold, format_number
 
 Category: TypeAlias = float | str | None

@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
-from ...arrays import Bits, Floats
-from ...checks import as_choice, as_count, as_sample_weight
+from ..._utils.arrays import Bits, Floats
+from ..._utils.checks import as_choice, as_count, as_sample_weight
 from .cells import Values, deliberate_cases, distinct_values
 from .code_fitting import CodeOptions, fit_code
 from .column_code import ColumnCode, bit_code

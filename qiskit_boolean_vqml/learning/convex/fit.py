@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...arrays import Bits, Floats
-from ...checks import as_bits, as_count
+from ..._utils.arrays import Bits, Floats
+from ..._utils.bits import distinct_rows
+from ..._utils.checks import as_bits, as_count
 from ...engine.losses import Targets
-from ...fourier.bits import distinct_rows
 from ...fourier.spectrum import FourierSpectrum
 from ...fourier.terms import Term
 from ...networks.base import QNN

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import minimize
 
-from ...arrays import Floats
-from ...checks import format_bytes
+from ..._utils.arrays import Floats
+from ..._utils.checks import format_bytes
 from ...engine.losses import LOSSES, Targets
 from .feature_space import TooManyFeaturesError
 

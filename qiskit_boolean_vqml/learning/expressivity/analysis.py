@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from qiskit.circuit import QuantumCircuit
 from scipy.sparse import csr_array
 
-from ...arrays import Floats, Indices
-from ...checks import as_count, as_weights
+from ..._utils.arrays import Floats, Indices
+from ..._utils.checks import as_count, as_weights
 from ...fourier.spectrum import FourierSpectrum
 from ...fourier.terms import Term, as_term, distinct_terms
 from ...networks.base import QNN

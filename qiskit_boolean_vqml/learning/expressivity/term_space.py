@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from qiskit.circuit import Parameter, QuantumCircuit
 from scipy.linalg import eigh, lapack, qr, solve_triangular, svd
 
-from ...arrays import Floats, Indices
+from ..._utils.arrays import Floats, Indices
+from ..._utils.bits import cube
 from ...engine.product import QubitFactor
 from ...engine.states import statevectors
-from ...fourier.bits import cube
 from ...fourier.walsh import walsh_hadamard
 
 MAX_ENTRIES = 1 << 25

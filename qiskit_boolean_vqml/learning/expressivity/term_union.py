@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from math import log2
 from typing import NamedTuple, TypeAlias
 
-from ...arrays import Indices
+from ..._utils.arrays import Indices
 from .term_space import TermSpace
 
 MAX_OPEN_CHOICES = 50_000

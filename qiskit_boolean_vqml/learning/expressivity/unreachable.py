@@ -7,9 +7,9 @@ from math import comb, log
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...arrays import Bits, Floats
-from ...checks import as_bits, as_reals
-from ...fourier.bits import distinct_rows
+from ..._utils.arrays import Bits, Floats
+from ..._utils.bits import distinct_rows
+from ..._utils.checks import as_bits, as_reals
 from ...fourier.terms import Term
 from ...networks.base import QNN
 from ..growth.parity_search import strong_terms

@@ -7,7 +7,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from scipy.special import expit, softmax
 
-from ...arrays import Floats, Indices, Seed
+from ..._utils.arrays import Floats, Indices, Seed
 from .packed import Rules, pack_columns
 from .parity_search import SCAN_BUDGET, parity_rules, strong_terms
 from .polynomial import Polynomial

@@ -5,9 +5,9 @@ from math import comb
 
 import numpy as np
 
-from ...arrays import Bits, Floats, Indices, Seed
-from ...compiled.jit import kernel
-from ...compiled.lanes import popcount
+from ..._utils.arrays import Bits, Floats, Indices, Seed
+from ..._utils.compiled.jit import kernel
+from ..._utils.compiled.lanes import popcount
 from .packed import END, XOR, Rules, Words, feature_sums, pack_columns, rule_columns
 
 SCAN_BUDGET = 5_000_000

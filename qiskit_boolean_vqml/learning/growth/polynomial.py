@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lstsq
 
-from ...arrays import Floats
-from ...fourier.bits import cube
+from ..._utils.arrays import Floats
+from ..._utils.bits import cube
 from ...fourier.spectrum import FourierSpectrum
 from ...fourier.walsh import walsh_hadamard
 from .packed import AND, AND_NOT, END, Rules, Words, combine, feature_sums, overlaps, rule_columns

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ...arrays import Bits, Floats, Indices
-from ...compiled.jit import kernel
+from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.compiled.jit import kernel
 from .packed import END, Rules, Words, combine, feature_sums, fingerprints, overlaps, rule_columns
 from .polynomial import Polynomial
 from .rule_search import RuleSearch, Style, num_steps, row_counts

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Bits, Floats, Indices
-from ...compiled.jit import kernel
+from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.compiled.jit import kernel
 from .packed import (
     AND,
     AND_NOT,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...fourier.bits import distinct_rows
+from ..._utils.bits import distinct_rows
 from ...fourier.spectrum import FourierSpectrum
 from .rule_path import Problem
 

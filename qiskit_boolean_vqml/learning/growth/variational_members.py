@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from ...arrays import Floats
+from ..._utils.arrays import Floats
 from ...fourier.spectrum import FourierSpectrum
 from ...fourier.terms import Term
 from ...library import BITS_PER_QUBIT, default_ansatz, make_embedding

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ...arrays import Floats
-from ...fourier.bits import distinct_rows
+from ..._utils.arrays import Floats
+from ..._utils.bits import distinct_rows
 from .screening import residual_terms, without_each
 from .tables import Subset, Tables, cells_of, ratio_or_zero, sums_by_bit
 

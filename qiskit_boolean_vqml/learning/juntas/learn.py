@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...arrays import Floats, Seed
-from ...checks import as_choice, as_count, as_reals, fixed_seed
+from ..._utils.arrays import Floats, Seed
+from ..._utils.checks import as_choice, as_count, as_reals, fixed_seed
 from ...fourier.walsh import walsh_hadamard
 from ...library import BITS_PER_QUBIT, make_embedding
 from ...networks.linear import LinearQNN

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from ...arrays import Floats
+from ..._utils.arrays import Floats
 from ..growth.parity_search import strong_terms
 from .tables import Subset, Tables
 

@@ -10,8 +10,8 @@ from qiskit.circuit import QuantumCircuit
 from qiskit.quantum_info import PauliList
 from scipy.optimize import linear_sum_assignment
 
-from ...arrays import Floats
-from ...fourier.bits import cube
+from ..._utils.arrays import Floats
+from ..._utils.bits import cube
 from ...library import BITS_PER_QUBIT
 from ...library.embeddings import ALPHA1, ALPHA2
 from ...networks.junta import JuntaQNN, hadamards

@@ -7,9 +7,9 @@ from qiskit.circuit import QuantumCircuit
 from qiskit.circuit.library import UnitaryGate
 from qiskit.quantum_info import Pauli, PauliList
 
-from ...arrays import Complexes, Floats
-from ...checks import format_bytes
-from ...fourier.bits import cube
+from ..._utils.arrays import Complexes, Floats
+from ..._utils.bits import cube
+from ..._utils.checks import format_bytes
 from ...fourier.terms import Term
 from ...fourier.walsh import walsh_hadamard
 from ...networks.linear import LinearQNN

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from qiskit.quantum_info import SparsePauliOp
 
-from ...arrays import Floats
-from ...checks import format_bytes
+from ..._utils.arrays import Floats
+from ..._utils.checks import format_bytes
 from ...fourier.colouring import find_triples, fullest_first, given_triples
 from ...fourier.covering import columns_of
 from ...fourier.spectrum import FourierSpectrum

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from scipy.optimize import minimize
 
-from ...arrays import Complexes, Floats
+from ..._utils.arrays import Complexes, Floats
 from ...fourier.terms import Term
 from ...networks.pauli_members import axis_length
 from .dense import to_coefficients, to_matrix

@@ -5,7 +5,7 @@ from bisect import bisect_left
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from ...arrays import Floats
+from ..._utils.arrays import Floats
 
 
 def closest_diagonal(values: Floats, eigenvalues: Floats) -> Floats:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from qiskit.quantum_info import SparsePauliOp
 
-from ...arrays import Floats
-from ...checks import as_choice, as_count
+from ..._utils.arrays import Floats
+from ..._utils.checks import as_choice, as_count
 from ...fourier.covering import MAX_TERMS, as_mates, check_degree_fits, share_terms
 from ...fourier.spectrum import FourierSpectrum, as_spectra
 from ...fourier.terms import Term

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ...arrays import Floats
+from ..._utils.arrays import Floats
 from ...engine.product import qubit_factors
 from ...fourier.spectrum import FourierSpectrum, as_spectra
 from ...fourier.terms import Term

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...arrays import Bits, Floats, Indices
-from ...checks import as_bits
+from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.checks import as_bits
 from ...networks.base import QNN
 from ...networks.objective import Objective, as_targets
 

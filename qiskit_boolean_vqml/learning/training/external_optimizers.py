@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...arrays import Floats
-from ...checks import as_weights, fixed_seed
+from ..._utils.arrays import Floats
+from ..._utils.checks import as_weights, fixed_seed
 from .cost import TrainingCost
 from .monitor import Monitor
 

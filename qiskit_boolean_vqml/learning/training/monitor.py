@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from ...arrays import Floats
+from ..._utils.arrays import Floats
 
 Callback: TypeAlias = Callable[[Floats, float], object]
 

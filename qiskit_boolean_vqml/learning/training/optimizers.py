@@ -10,8 +10,8 @@ import math
 
 import numpy as np
 
-from ...arrays import Floats
-from ...compiled.jit import kernel
+from ..._utils.arrays import Floats
+from ..._utils.compiled.jit import kernel
 from .cost import TrainingCost
 from .monitor import Monitor
 

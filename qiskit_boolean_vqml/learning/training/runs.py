@@ -11,7 +11,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from ...arrays import Floats
+from ..._utils.arrays import Floats
 from ...networks.base import QNN
 from .cost import Data, TrainingCost
 from .external_optimizers import is_a, minimize_with

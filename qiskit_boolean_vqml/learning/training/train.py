@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
 
-from ...arrays import Floats, Seed
-from ...checks import as_choice, as_count, as_reals, as_seed, as_weights
+from ..._utils.arrays import Floats, Seed
+from ..._utils.checks import as_choice, as_count, as_reals, as_seed, as_weights
 from ...networks.base import QNN
 from ..expressivity.unreachable import warn_unreachable
 from .cost import Data, as_data

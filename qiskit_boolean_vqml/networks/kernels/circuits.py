@@ -6,10 +6,10 @@ import numpy as np
 from qiskit.circuit import ParameterVector
 from qiskit.quantum_info import PauliList, SparsePauliOp
 
-from ...arrays import Bits, Complexes, Floats, Indices
-from ...checks import format_bytes
+from ..._utils.arrays import Bits, Complexes, Floats, Indices
+from ..._utils.bits import cube, distinct_rows
+from ..._utils.checks import format_bytes
 from ...engine.states import statevectors
-from ...fourier.bits import cube, distinct_rows
 from ..embedded import Embedded
 from ..linear import LinearQNN
 

@@ -8,10 +8,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Bits, Floats
-from ...compiled.jit import kernel
-from ...compiled.lanes import popcount
-from ...fourier.bits import pack_rows
+from ..._utils.arrays import Bits, Floats
+from ..._utils.bits import pack_rows
+from ..._utils.compiled.jit import kernel
+from ..._utils.compiled.lanes import popcount
 from ...fourier.terms import Term
 
 Words: TypeAlias = NDArray[np.uint64]

@@ -13,8 +13,8 @@ from qiskit.transpiler import PassManager
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ...arrays import Bits, Floats
-from ...checks import as_bits, as_weights, format_bytes
+from ..._utils.arrays import Bits, Floats
+from ..._utils.checks import as_bits, as_weights, format_bytes
 from ..base import QNN
 from ..embedded import Embedded, as_qnn, embeddings_of
 from ..linear import LinearQNN

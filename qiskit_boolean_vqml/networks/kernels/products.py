@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ...arrays import Bits, Floats, Indices
-from ...compiled.jit import kernel
-from ...compiled.threads import map_tasks
+from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.bits import cube
+from ..._utils.compiled.jit import kernel
+from ..._utils.compiled.threads import map_tasks
 from ...engine.product import QubitFactor
-from ...fourier.bits import cube
 from ...fourier.terms import Term
 from ...fourier.walsh import walsh_hadamard
 from .counts import BAND, ParityCounts, TripleCounts

@@ -12,10 +12,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Bits, Floats, Indices
-from ...compiled.jit import kernel
+from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.bits import distinct_rows
+from ..._utils.compiled.jit import kernel
 from ...engine.product import QubitFactor
-from ...fourier.bits import distinct_rows
 from .counts import BAND, BLOCK
 
 Codes: TypeAlias = NDArray[np.uint32]

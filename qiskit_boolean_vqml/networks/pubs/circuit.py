@@ -9,7 +9,7 @@ from qiskit.primitives.containers.observables_array import ObservablesArray
 from qiskit.quantum_info import PauliList, SparsePauliOp
 from qiskit.transpiler import PassManager
 
-from ...arrays import Floats
+from ..._utils.arrays import Floats
 from ...engine.cones import light_cones
 from ..member import CircuitModel
 from .parameter_shift import ShiftRule

@@ -9,8 +9,8 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.transpiler import PassManager
 from scipy.sparse import csr_array
 
-from ...arrays import Bits, Floats, Indices
-from ...fourier.bits import distinct_rows
+from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.bits import distinct_rows
 from ..evaluator import BoundRows, Evaluator, Pullback
 from ..member import CircuitModel, Placement, group_by_kind
 from .circuit import PubCircuit

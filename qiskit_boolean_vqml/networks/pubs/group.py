@@ -7,9 +7,9 @@ import numpy as np
 from qiskit.primitives import PubResult
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
-from ...arrays import Bits, Floats, Indices
-from ...checks import format_bytes
-from ...fourier.bits import distinct_rows
+from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.bits import distinct_rows
+from ..._utils.checks import format_bytes
 from ..member import Placement
 from .circuit import PubCircuit
 from .shot_noise import BasisSample

@@ -12,7 +12,7 @@ from qiskit.circuit import (
     QuantumCircuit,
 )
 
-from ...arrays import Floats
+from ..._utils.arrays import Floats
 from ...engine.angles import evaluate_expressions
 from ...engine.circuits import shift_frequencies
 from ...engine.gate_bodies import body_of

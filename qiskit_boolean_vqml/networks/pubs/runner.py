@@ -12,7 +12,7 @@ from qiskit.primitives import (
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.transpiler import PassManager, generate_preset_pass_manager
 
-from ...checks import as_reals
+from ..._utils.checks import as_reals
 from ..live import HoldsEstimator
 
 

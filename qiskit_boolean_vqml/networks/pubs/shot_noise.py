@@ -12,7 +12,7 @@ import numpy as np
 from qiskit.primitives import PubResult
 from qiskit.quantum_info import PauliList
 
-from ...arrays import Floats, Indices
+from ..._utils.arrays import Floats, Indices
 from ...primitives.bases import INDEPENDENT, covariances, group_by_basis, with_products
 from ...primitives.readings import MAX_PAULIS_PER_CIRCUIT
 

@@ -9,8 +9,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 from qiskit.exceptions import QiskitError
 
-from ...checks import as_weights
-from ...networks.base import QNN
+from .._utils.checks import as_weights
+from ..networks.base import QNN
 from .atomic import replace_file
 from .stored_qnns import load_qnn, store_qnn
 

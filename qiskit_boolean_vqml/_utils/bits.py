@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Bits, Indices
+from .arrays import Bits, Indices
 
 
 def cube(num_bits: int, start: int = 0, stop: int | None = None) -> Bits:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import as_reals
-from ..encoding.column_code import ColumnCode
+from .._utils.checks import as_reals
+from ..estimators.encoding.column_code import ColumnCode
 
 _LABEL_KINDS = "biufUOMm"
 

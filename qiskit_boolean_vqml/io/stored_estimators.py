@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ...checks import as_reals, as_weights
-from ...networks.base import QNN
-from ..classifier import BooleanClassifier
-from ..encoding.encoder import BitEncoder
-from ..regressor import BooleanRegressor
+from .._utils.checks import as_reals, as_weights
+from ..estimators.classifier import BooleanClassifier
+from ..estimators.encoding.encoder import BitEncoder
+from ..estimators.regressor import BooleanRegressor
+from ..networks.base import QNN
 from .stored_qnns import load_qnn, store_qnn
 from .stored_values import load_code, load_value, store_code, store_value
 

@@ -8,12 +8,12 @@ import numpy as np
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.quantum_info import PauliList, SparsePauliOp
 
-from ...checks import as_count
-from ...networks.base import QNN
-from ...networks.ensemble import EnsembleQNN
-from ...networks.junta import JuntaQNN
-from ...networks.linear import LinearQNN
-from ...networks.observables import TrainableObservable
+from .._utils.checks import as_count
+from ..networks.base import QNN
+from ..networks.ensemble import EnsembleQNN
+from ..networks.junta import JuntaQNN
+from ..networks.linear import LinearQNN
+from ..networks.observables import TrainableObservable
 from .stored_circuits import load_circuit, store_circuit
 
 _MAX_WIDTH = 100_000

@@ -9,7 +9,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Delay, Parameter
 from qiskit.circuit.library import UnitaryGate, get_standard_gate_name_mapping
 
-from ...engine.gate_bodies import body_of
+from ..engine.gate_bodies import body_of
 from .stored_angles import load_angle, store_angle
 
 _standard_gates = cache(get_standard_gate_name_mapping)

@@ -1,0 +1,1 @@
+"""Checks, limits, bits and numba plumbing that every layer shares."""
