@@ -74,7 +74,7 @@ def _inputs(table: pd.DataFrame, encoder: BitEncoder, arguments: Namespace) -> A
     as_text = [
         name
         for name, _, code in triples
-        if not code.thresholds and any(isinstance(one, str) for one in code.categories)
+        if not code.scale and any(isinstance(one, str) for one in code.categories)
     ]
     X = read_inputs(used, arguments, as_text)
     return X if has_names else X.to_numpy()

@@ -15,7 +15,7 @@ from .atomic import replace_file
 from .stored_qnns import load_qnn, store_qnn
 
 FORMAT_NAME = "qiskit-boolean-vqml"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SIGNS_OF_DAMAGE = (
     ArithmeticError,
     AttributeError,

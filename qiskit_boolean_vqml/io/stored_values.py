@@ -58,6 +58,7 @@ def store_code(code: ColumnCode) -> dict[str, Any]:
         "has_reference": bool(code.has_reference),
         "shares": list(code.shares),
         "case_sensitive": code.case_sensitive,
+        "scale": code.scale,
     }
 
 
@@ -73,6 +74,7 @@ def load_code(stored: dict[str, Any]) -> ColumnCode:
         has_reference=bool(stored["has_reference"]),
         shares=tuple(as_reals(stored["shares"], "shares").tolist()),
         case_sensitive=bool(stored["case_sensitive"]),
+        scale=stored.get("scale", "number" if stored["thresholds"] else None),
     )
     if len(code.shares) != code.num_levels or not code.num_levels:
         raise ValueError(f"a column has {code.num_levels} levels and {len(code.shares)} shares")

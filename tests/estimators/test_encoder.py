@@ -126,6 +126,29 @@ def test_thresholds_are_quantiles_and_their_names_are_exact():
     assert encoder.exclusive_groups_ == ()
 
 
+@pytest.mark.parametrize("limit", [19, 255])
+def test_thresholds_cover_tails_and_what_is_not_zero(limit):
+    rng = np.random.default_rng(0)
+    dense = rng.normal(size=20000)
+    sparse = np.where(rng.random(20000) < 0.96, 0, dense)
+    bits = BitEncoder(max_thresholds=limit).fit_transform(np.c_[dense, sparse])
+    assert bits.shape[1] == 2 * limit
+    assert bits[:, 0].mean() > 0.98 > 0.02 > bits[:, limit - 1].mean()
+    levels = bits[:, limit:].sum(axis=1)
+    assert not set(levels[sparse == 0]) & set(levels[sparse != 0])
+    assert np.unique(levels[sparse != 0], return_counts=True)[1].max() < 2 * 800 / limit
+
+
+def test_unused_thresholds_can_be_dropped():
+    X = [[0.5, "a", 0.5], [1.5, "b", 1.5], [2.5, "c", None], [3.5, "a", 2.5]]
+    encoder = BitEncoder().fit(X)
+    pruned, kept = encoder.keeping([1, 3])
+    assert names(pruned) == ["x0>2", "x1=a", "x1=b", "x1=c", "x2 is missing"]
+    np.testing.assert_array_equal(pruned.transform(X), encoder.transform(X)[:, kept])
+    assert pruned.codes_[2].level_names("x2") == ["x2 has a value", "x2 is missing"]
+    assert pruned.codes_[2].shares == (0.75, 0.25)
+
+
 def test_a_stray_word_leaves_a_column_continuous():
     encoder = BitEncoder(max_thresholds=1).fit(column("0.5", 1.5, "2.5", 3.5, "?", None))
     assert names(encoder) == ["x0>2", "x0=?", "x0 is missing"]

@@ -304,7 +304,7 @@ def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
         (lambda text: "", "truncated"),
         (lambda text: "a,b\n1,2\n", "not a qiskit-boolean-vqml model file"),
         (lambda text: '{"weights": []}', "not a qiskit-boolean-vqml model file"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "version 99.*Upgrade"),
         (lambda text: text.replace('"weights": [', '"weights": [1, '), "damaged.*weights"),
         (lambda text: text.replace('"scale"', '"other"'), "damaged.*'scale' is missing"),
         (lambda text: text.replace('"rz"', '"print"'), "damaged.*'print'"),

@@ -66,6 +66,7 @@ def fit_code(
         has_reference=bool(thresholds) or len(categories) + pooled <= 2,
         shares=(),
         case_sensitive=options.case_sensitive,
+        scale="number" if thresholds else None,
     )
     totals = np.bincount(code.levels(values), mass, code.num_levels)[: code.num_levels]
     return replace(code, shares=tuple((totals / totals.sum()).tolist()))
@@ -100,12 +101,30 @@ def _is_continuous(numbers: Floats) -> bool:
 
 def _quantile_cuts(numbers: Floats, mass: np.ndarray, limit: int) -> tuple[float, ...]:
     is_finite = np.isfinite(numbers)
-    numbers, running = numbers[is_finite], np.cumsum(mass[is_finite])
-    gaps = np.arange(len(numbers) - 1)
-    if len(gaps) > limit:
-        quantiles = np.arange(1, limit + 1) * running[-1] / (limit + 1)
-        gaps = np.unique(np.minimum(np.searchsorted(running, quantiles), gaps[-1]))
+    numbers = numbers[is_finite]
+    gaps = _quantile_gaps(mass[is_finite], limit)
     return tuple(_short_number_between(*numbers[gap : gap + 2].tolist()) for gap in gaps)
+
+
+def _quantile_gaps(mass: Floats, limit: int) -> Indices:
+    """Return up to ``limit`` gaps to cut; gap i follows the i-th distinct value."""
+    num_gaps = len(mass) - 1
+    if num_gaps <= limit:
+        return np.arange(num_gaps)
+    # A very common value, such as the zero of a sparse column, is cut off and uses no quantiles.
+    step = mass.sum() / (limit + 1)
+    is_spike = mass > 4 * step
+    beside_spike = is_spike[:-1] | is_spike[1:]
+    free = np.flatnonzero(~beside_spike)
+    running = np.cumsum(np.where(is_spike, 0, np.minimum(mass, step)))
+    ranks = np.arange(limit - beside_spike.sum())
+    quantiles = (ranks + 1) / (len(ranks) + 1)
+    if len(ranks) >= 8:  # enough to move towards Chebyshev spacing, which is finer in the tails
+        quantiles = 0.25 * quantiles + 0.75 * np.sin(quantiles * np.pi / 2) ** 2
+    chosen = np.searchsorted(running[free], quantiles * running[-1])
+    # Quantiles that fall on one value take the gaps that follow it.
+    chosen = np.minimum(np.maximum.accumulate(chosen - ranks), len(free) - len(ranks)) + ranks
+    return np.union1d(free[chosen], np.flatnonzero(beside_spike))
 
 
 def _short_number_between(low: float, high: float) -> float:

@@ -1,6 +1,7 @@
 """The code of one column: its levels, and the bits that each level sets."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import TypeAlias
@@ -28,6 +29,7 @@ class ColumnCode:
         has_reference: Whether the first level sets no bit.
         shares: The fraction of the training rows in each level.
         case_sensitive: Whether letter case tells categories apart.
+        scale: What the intervals measure, or None if there are none.
     """
 
     thresholds: tuple[float, ...]
@@ -36,11 +38,12 @@ class ColumnCode:
     has_reference: bool
     shares: tuple[float, ...]
     case_sensitive: bool = False
+    scale: str | None = None
 
     @property
     def num_intervals(self) -> int:
         """The number of levels that are ranges of numbers."""
-        return len(self.thresholds) + bool(self.thresholds)
+        return len(self.thresholds) + bool(self.scale)
 
     @property
     def num_levels(self) -> int:
@@ -77,7 +80,7 @@ class ColumnCode:
             fold(category, self.case_sensitive) if isinstance(category, str) else category: level
             for level, category in enumerate(self.categories, self.num_intervals)
         }
-        if self.thresholds:
+        if self.scale:
             levels = self._intervals(values.numbers)
         else:
             levels = np.full(len(values.numbers), other)
@@ -97,10 +100,22 @@ class ColumnCode:
             counts += numbers > threshold
         return counts.astype(np.int64)
 
+    def keeping(self, cuts: Sequence[int]) -> "ColumnCode":
+        """Return the code that has only the thresholds with these increasing indices."""
+        if len(cuts) == len(self.thresholds):
+            return self
+        starts = [0, *(cut + 1 for cut in cuts), *range(self.num_intervals, self.num_levels)]
+        return replace(
+            self,
+            thresholds=tuple(self.thresholds[cut] for cut in cuts),
+            shares=tuple(np.add.reduceat(self.shares, starts).tolist()),
+        )
+
     def level_names(self, column: str) -> list[str]:
         """Describe each level as a condition on the column, such as ``"colour=red"``."""
         cuts = [format_number(threshold) for threshold in self.thresholds]
         names = [f"{column}<={cut}" for cut in cuts[:1]]
+        names += [f"{column} has a value"] * (self.num_intervals == 1)
         names += [f"{low}<{column}<={high}" for low, high in pairwise(cuts)]
         names += [f"{column}>{cut}" for cut in cuts[-1:]]
         for category in self.categories:

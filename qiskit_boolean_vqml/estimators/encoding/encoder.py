@@ -1,5 +1,6 @@
 """The scikit-learn transformer that turns table columns into bits."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -12,7 +13,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
-from ..._utils.arrays import Bits, Floats
+from ..._utils.arrays import Bits, Floats, Indices
 from ..._utils.checks import as_choice, as_count, as_sample_weight
 from .cells import Values, deliberate_cases, distinct_values
 from .code_fitting import CodeOptions, fit_code
@@ -41,7 +42,7 @@ class BitEncoder(TransformerMixin, BaseEstimator):
     Args:
         max_categories: A column with more, or with over 64 that have under five rows, keeps its
             commonest ones of five rows or more and pools the rest. Identifiers get no bits.
-        max_thresholds: The most bits that a column's numbers get.
+        max_thresholds: The most bits that a column's numbers get. None means 19.
         categorical: Names or indices of columns whose numbers are always categories.
         continuous: Names or indices of columns whose numbers always get thresholds. In other
             columns, up to 8 distinct whole numbers are categories.
@@ -66,7 +67,7 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         self,
         *,
         max_categories: int = 256,
-        max_thresholds: int = 19,
+        max_thresholds: int | None = None,
         categorical: Sequence[str | int] | None = None,
         continuous: Sequence[str | int] | None = None,
         case_sensitive: bool = False,
@@ -83,7 +84,7 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         """Choose each column's code. ``y`` is ignored, and rows of weight zero are left out."""
         options = CodeOptions(
             as_count(self.max_categories, "max_categories", 2),
-            as_count(self.max_thresholds, "max_thresholds"),
+            as_count(19 if self.max_thresholds is None else self.max_thresholds, "max_thresholds"),
             bool(self.case_sensitive),
         )
         as_choice(self.handle_unknown, "handle_unknown", ("warn", "ignore", "error"))
@@ -132,6 +133,27 @@ class BitEncoder(TransformerMixin, BaseEstimator):
                 bits[rows, place] = patterns.take(levels[rows], axis=0)
         return bits
 
+    def keeping(self, used_bits: ArrayLike) -> tuple[Self, Indices]:
+        """Drop the thresholds that a model does not use. The bits of categories all stay.
+
+        Args:
+            used_bits: Indices of bits, in any order.
+
+        Returns:
+            A fitted copy, and the increasing indices that its bits have in this encoder.
+        """
+        check_is_fitted(self)
+        edges = list(accumulate((code.num_bits for code in self.codes_), initial=0))
+        is_kept = np.isin(np.arange(edges[-1]), used_bits)
+        codes = []
+        for code, (start, stop) in zip(self.codes_, pairwise(edges), strict=True):
+            categories = start + len(code.thresholds)
+            is_kept[categories:stop] = True
+            codes.append(code.keeping(np.flatnonzero(is_kept[start:categories]).tolist()))
+        pruned = copy.copy(self)
+        pruned.codes_ = tuple(codes)
+        return pruned, np.flatnonzero(is_kept)
+
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         """Return each bit's name: the condition that makes it 1, such as ``"colour=red"``."""
         check_is_fitted(self)
@@ -143,6 +165,16 @@ class BitEncoder(TransformerMixin, BaseEstimator):
     def column_names_(self) -> list[str]:
         """The input columns' names; ``x0``, ``x1``, ... if they had none."""
         return list(_check_feature_names_in(self))
+
+    @property
+    def code_names_(self) -> list[str]:
+        """A name for each of ``codes_``. A sequence column has one per position, as ``seq[9]``."""
+        return self.column_names_
+
+    @property
+    def code_columns_(self) -> list[int]:
+        """For each of ``codes_``, the index of the input column that it reads."""
+        return list(range(len(self.codes_)))
 
     @property
     def column_bits_(self) -> tuple[tuple[int, ...], ...]:
