@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from .._utils.arrays import Bits, Floats
 from .._utils.checks import as_choice, as_count, as_seed, fixed_seed
 from ..fourier.spectrum import FourierSpectrum
-from ..learning.growth.rule_path import Problem
+from ..learning.dataset import Dataset
+from ..learning.splitting import as_groups
 from ..library import BITS_PER_QUBIT
 from ..networks.base import QNN
 from ..networks.live import HoldsEstimator
@@ -144,6 +145,8 @@ class BooleanEstimator(HoldsEstimator, BaseEstimator):
         targets: Floats,
         loss: str,
         weights: Floats,
+        counts: Floats,
+        groups: Any,
         scale: Floats | float = 1.0,
         offset: Floats | float = 0.0,
     ) -> None:
@@ -159,8 +162,12 @@ class BooleanEstimator(HoldsEstimator, BaseEstimator):
         counted = weights > 0
         encoder.fit(X, sample_weight=None if counted.all() else counted)
         bits = _at_least_one_bit(encoder.transform(_counted_rows(X, counted)))
+        groups = None if groups is None else as_groups(groups, len(targets))[counted]
+        frequencies = counts[counted] if np.ptp(counts[counted]) else None
         fitter = Solver(
-            Problem(bits, targets[counted], weights[counted] / weights.max(), loss),
+            Dataset(
+                bits, targets[counted], weights[counted] / weights.max(), loss, groups, frequencies
+            ),
             encoder.exclusive_groups_,
             embedding or "phase",
             solver == "variational",

@@ -64,8 +64,28 @@ class BooleanClassifier(ClassifierMixin, BooleanEstimator):
         )
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit labels of any one type: strings, integers or booleans."""
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the circuits to labelled rows.
+
+        Args:
+            X: A table, shaped (rows, columns).
+            y: One label for each row: all strings, all integers or all booleans.
+            sample_weight: The weight of each row. Whole numbers may count observations.
+            groups: A label for each row, such as a patient or a batch. Validation holds out whole
+                groups; without labels it keeps the copies of a row together.
+
+        Returns:
+            This estimator.
+
+        Raises:
+            ValueError: If an argument or an option has a wrong shape or value.
+        """
         labels = _as_labels(y)
         check_consistent_length(X, labels)
         classes, indices = np.unique(labels, return_inverse=True)
@@ -74,14 +94,14 @@ class BooleanClassifier(ClassifierMixin, BooleanEstimator):
                 f"y must have at least 2 classes, got {len(classes)} class(es): {classes.tolist()}."
             )
         check_num_outputs(len(classes), len(labels), "classes")
-        weights = as_sample_weight(sample_weight, len(labels))
-        weights = weights * self._class_weights(classes, indices, weights)[indices]
+        counts = as_sample_weight(sample_weight, len(labels))
+        weights = counts * self._class_weights(classes, indices, counts)[indices]
         weights = as_sample_weight(weights, len(labels))
         one_hot = np.eye(len(classes))[indices]
         if len(classes) == 2:
-            self._fit(X, one_hot[:, 1:], "logistic", weights)
+            self._fit(X, one_hot[:, 1:], "logistic", weights, counts, groups)
         else:
-            self._fit(X, one_hot, "softmax", weights)
+            self._fit(X, one_hot, "softmax", weights, counts, groups)
         self.classes_ = classes
         return self
 

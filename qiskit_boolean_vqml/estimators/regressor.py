@@ -38,8 +38,28 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         {(): 12, (2, 5): -5}
     """
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit one target, or one for each column of ``y``."""
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the circuits to real targets.
+
+        Args:
+            X: A table, shaped (rows, columns).
+            y: Shaped (rows,) or (rows, outputs).
+            sample_weight: The weight of each row. Whole numbers may count observations.
+            groups: A label for each row, such as a patient or a batch. Validation holds out whole
+                groups; without labels it keeps the copies of a row together.
+
+        Returns:
+            This estimator.
+
+        Raises:
+            ValueError: If an argument or an option has a wrong shape or value.
+        """
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
         checks = {"dtype": None, "ensure_2d": False, "ensure_all_finite": False}
@@ -58,7 +78,16 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         deviation = np.sqrt(np.average((unit - mean) ** 2, axis=0, weights=shares))
         deviation[deviation == 0] = 1
         standard = (unit - mean) / deviation
-        self._fit(X, standard, "squared_error", weights, span * deviation, low + span * mean)
+        self._fit(
+            X,
+            standard,
+            "squared_error",
+            weights,
+            weights,
+            groups,
+            span * deviation,
+            low + span * mean,
+        )
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:

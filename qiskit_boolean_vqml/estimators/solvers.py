@@ -6,19 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._utils.arrays import Floats
-from ..engine.losses import Targets
 from ..fourier.spectrum import FourierSpectrum
 from ..learning.convex.feature_space import TooManyFeaturesError, pauli_form
-from ..learning.convex.fit import ConvexResult, fit_convex
+from ..learning.convex.fit import fit_convex
 from ..learning.convex.linear_fits import MAX_ENTRIES, fit_linear
+from ..learning.dataset import Dataset
 from ..learning.expressivity.unreachable import warn_unreachable
 from ..learning.growth.grow import (
     MIN_ROWS_TO_VALIDATE,
     grow_polynomials,
-    predictions,
-    validation_folds,
 )
-from ..learning.growth.rule_path import Problem
 from ..learning.growth.rule_search import MAX_GROWN_STEPS
 from ..learning.growth.truth_tables import tabulated_spectra
 from ..learning.growth.variational_members import variational_ensemble
@@ -29,7 +26,6 @@ from ..learning.training.train import train
 from ..library import default_ansatz, make_embedding
 from ..networks.base import QNN
 from ..networks.linear import LinearQNN
-from ..networks.objective import as_targets
 from ..networks.observables import TrainableObservable
 
 _RIDGE_GRID = (1e-1, 1e-2, 1e-3, 1e-5, 1e-8)
@@ -37,7 +33,6 @@ _MAX_SEARCHED_FEATURES = 2500
 _MIN_ROWS_TO_SIZE_JUNTA = 5
 _PATIENCE = 50
 _RIDGE_ROUNDS, _RIDGE_STEPS = 3, 35
-_POOR_FIT = 0.2
 
 
 class Fit(NamedTuple):
@@ -55,7 +50,7 @@ class Fit(NamedTuple):
 class Solver:
     """The checked options of an estimator, and the rows to fit with them."""
 
-    problem: Problem
+    data: Dataset
     exclusive: tuple[tuple[int, ...], ...]
     embedding: str
     is_variational: bool
@@ -67,35 +62,34 @@ class Solver:
 
     def ensemble(self) -> Fit:
         """Grow a polynomial, and either synthesise it or train members on its interactions."""
-        problem, rng = self.problem, np.random.default_rng(self.seed)
+        data, rng = self.data, np.random.default_rng(self.seed)
         spectra, validation_error = self._grown(rng)
         if not self.is_variational:
             qnn, weights = self._synthesised(spectra)
             return Fit(self._placed(qnn), weights, validation_error=validation_error)
-        qnn, start, prices = variational_ensemble(spectra, self.embedding, self.exclusive, rng)
+        qnn, start, factors = variational_ensemble(spectra, self.embedding, self.exclusive, rng)
         qnn = self._placed(qnn)
         # Validation has already shown how closely these rows can be fitted without harm.
-        scores = np.column_stack([spectrum(problem.bits) for spectrum in spectra])
-        enough, slopes = _targets(problem).loss_and_cotangent(scores)
-        result = self._train_down_to(qnn, problem, start, enough)
-        history, fall = result.history, abs((slopes * scores).sum())
+        patterns, targets = data.merged
+        scores = np.column_stack([spectrum(patterns) for spectrum in spectra])
+        enough, gradients = targets.loss_and_cotangent(scores)
+        result = self._train_down_to(qnn, data, start, enough)
+        history, fall = result.history, abs((gradients * scores).sum())
         for rounds_left in range(_RIDGE_ROUNDS, 0, -1):
             # At a ridge optimum the loss falls along the weights as fast as the penalty rises.
-            norm = prices @ result.weights**2
-            l2 = prices * (fall / (2 * norm) if norm else 0.0)
+            norm = factors @ result.weights**2
+            l2 = factors * (fall / (2 * norm) if norm else 0.0)
             steps = _RIDGE_STEPS
             if self.max_iter is not None:
                 steps = (self.max_iter - len(history) + 1) // rounds_left
-            result = self._train(
-                qnn, problem, initial_weights=result.weights, l2=l2, max_iter=steps
-            )
+            result = self._train(qnn, data, initial_weights=result.weights, l2=l2, max_iter=steps)
             history += result.history[1:]
         return Fit(qnn, result.weights, history)
 
     def single(self) -> Fit:
         """Fit one circuit that embeds every bit."""
-        embedding = make_embedding(self.embedding, self.problem.bits.shape[1])
-        width, num_outputs = embedding.num_qubits, self.problem.targets.shape[1]
+        embedding = make_embedding(self.embedding, self.data.bits.shape[1])
+        width, num_outputs = embedding.num_qubits, self.data.targets.shape[1]
         observable = TrainableObservable.diagonal(width, num_outputs)
         # Wide circuits stay cheap to simulate only while they are shallow.
         reps = 2 * width if width <= MAX_GROWN_STEPS else 1
@@ -103,25 +97,25 @@ class Solver:
 
     def junta(self) -> Fit:
         """Select a few bits, and fit the table of their values."""
-        bits, targets, weights, loss = self.problem
+        data = self.data
         junta = learn_junta(
-            bits,
-            targets,
-            1 if len(bits) < _MIN_ROWS_TO_SIZE_JUNTA else None,
+            replace(data, loss="squared_error"),
+            k=1
+            if data.without_copies().observations.counts.sum() < _MIN_ROWS_TO_SIZE_JUNTA
+            else None,
             embedding=self.embedding,
             seed=self.seed,
-            sample_weight=weights,
             max_k=self.max_qubits,
             n_jobs=self.n_jobs,
         )
-        if loss == "squared_error":
+        if data.loss == "squared_error":
             return Fit(self._placed(junta.qnn), junta.weights)
         # This is a normal prior of deviation 3 on the logit of each pattern of the bits. Each
         # output's first weight is its constant, left free so that unseen patterns get a mean logit.
         start = np.zeros(junta.qnn.num_weights)
-        l2 = np.full(len(start), 2**junta.k / (18 * len(bits)))
+        l2 = np.full(len(start), 2**junta.k / (18 * data.effective_size))
         l2[:: len(start) // junta.qnn.num_outputs] = 0
-        result = self._train(junta.qnn, self.problem, initial_weights=start, l2=l2)
+        result = self._train(junta.qnn, self.data, initial_weights=start, l2=l2)
         return Fit(self._placed(junta.qnn), result.weights, result.history)
 
     def given(self, qnn: QNN) -> Fit:
@@ -131,29 +125,28 @@ class Solver:
             return self._convex(qnn)
         if not qnn.observable_mask.any():
             return self._fixed_observable(qnn)
-        result = self._train_with_validation(qnn, self.problem)
+        result = self._train_with_validation(qnn, self.data)
         return Fit(qnn, result.weights, result.history)
 
     def explain_poor_fit(self, fit: Fit, bit_names: list[str]) -> None:
         """Warn if much is left unexplained because the circuits cannot reach the terms needed."""
-        bits, targets, _, loss = self.problem
+        bits = self.data.bits
         scores = fit.qnn.on(None).forward(bits, fit.weights) * fit.scale + fit.offset
-        residuals = targets - predictions(scores, loss)
-        if residuals.var(axis=0).sum() > _POOR_FIT * targets.var(axis=0).sum():
+        if (residuals := self.data.residuals_if_poor(scores)) is not None:
             warn_unreachable(fit.qnn, bits, residuals, bit_names=bit_names)
 
     def _grown(self, rng: np.random.Generator) -> tuple[list[FourierSpectrum], float | None]:
         """Return each output's polynomial, and its validation error if validation chose it."""
-        problem = self.problem
-        bits, targets, _, loss = problem
-        exact = tabulated_spectra(problem, self.max_qubits)
+        data = self.data
+        bits, targets, loss = data.bits, data.targets, data.loss
+        exact = tabulated_spectra(data, self.max_qubits)
         if exact and loss == "squared_error":
             return exact, None
-        growth = grow_polynomials(problem, max_degree=self.max_qubits, seed=rng, n_jobs=self.n_jobs)
+        growth = grow_polynomials(data, max_degree=self.max_qubits, seed=rng, n_jobs=self.n_jobs)
         spectra = [one.spectrum(bits.shape[1]) for one in growth.polynomials]
         # Logits need only the right sign, which often takes far fewer terms, as for a majority.
         if exact:
-            chances = predictions(np.column_stack([one(bits) for one in spectra]), loss)
+            chances = data.predictions(np.column_stack([one(bits) for one in spectra]))
             if np.abs(chances - targets).max() >= 0.5:
                 return exact, None
         return spectra, growth.validation_error
@@ -167,89 +160,74 @@ class Solver:
     def _placed(self, qnn: QNN) -> QNN:
         return qnn if self.estimator is None else qnn.on(self.estimator)
 
-    def _train(self, qnn: QNN, problem: Problem, **options: Any) -> TrainingResult:
-        return train(
-            qnn,
-            problem.bits,
-            problem.targets,
-            loss=problem.loss,
-            sample_weight=problem.weights,
-            seed=self.seed,
-            **{"max_iter": self.max_iter, "diagnose": False, **options},
-        )
+    def _train(self, qnn: QNN, data: Dataset, **options: Any) -> TrainingResult:
+        options = {"max_iter": self.max_iter, "diagnose": False, **options}
+        return train(qnn, data, seed=self.seed, **options)
 
     def _train_down_to(
-        self, qnn: QNN, problem: Problem, start: Floats, enough: float, **options: Any
+        self, qnn: QNN, data: Dataset, start: Floats, enough: float, **options: Any
     ) -> TrainingResult:
         def stop_when_enough(_weights: Floats, loss: float) -> None:
             if loss <= enough:
                 raise StopIteration
 
-        return self._train(
-            qnn, problem, initial_weights=start, callback=stop_when_enough, **options
-        )
+        return self._train(qnn, data, initial_weights=start, callback=stop_when_enough, **options)
 
-    def _train_with_validation(self, qnn: QNN, problem: Problem) -> TrainingResult:
+    def _train_with_validation(self, qnn: QNN, data: Dataset) -> TrainingResult:
         """Find the training loss at which overfitting begins, and go down to it on all rows."""
-        if qnn.estimator is not None or len(problem.bits) < MIN_ROWS_TO_VALIDATE:
-            return self._train(qnn, problem)
-        training, held_out = self._split(problem)
-        validation = held_out.bits, held_out.targets, held_out.weights
+        if qnn.estimator is not None or data.observations.counts.sum() < MIN_ROWS_TO_VALIDATE:
+            return self._train(qnn, data)
+        training, held_out = self._split(data)
         runs = [
-            (self._train(qnn, training, l2=l2, validation=validation, patience=_PATIENCE), l2)
-            for l2 in np.outer([0, 1 / len(problem.bits)], qnn.observable_mask)
+            (self._train(qnn, training, l2=l2, validation=held_out, patience=_PATIENCE), l2)
+            for l2 in np.outer([0, 1 / data.effective_size], qnn.observable_mask)
         ]
         first, l2 = min(runs, key=lambda run: min(run[0].validation_history))
         steps = int(np.argmin(first.validation_history))
         if self.max_iter is not None:
             steps = min(steps, self.max_iter - len(first.history) + 1)
-        second = self._train_down_to(qnn, problem, first.weights, first.loss, l2=l2, max_iter=steps)
+        second = self._train_down_to(qnn, data, first.weights, first.loss, l2=l2, max_iter=steps)
         return replace(second, history=first.history + second.history[1:])
 
     def _fixed_observable(self, qnn: QNN) -> Fit:
         """Train towards targets within [-1, 1], then fit each output's scale and offset."""
-        bits, targets, weights, loss = self.problem
-        centred = targets - np.average(targets, axis=0, weights=weights)
+        data = self.data
+        centred = data.targets - data.mean
         reach = np.abs(centred).max(axis=0)
-        bounded = Problem(bits, centred / np.where(reach, reach, 1), weights, "squared_error")
+        bounded = replace(data, targets=centred / np.where(reach, reach, 1), loss="squared_error")
         result = self._train_with_validation(qnn, bounded)
+        patterns, targets = replace(data, loss=data.loss.replace("softmax", "logistic")).merged
         lines = []
-        for values, target in zip(qnn.forward(bits, result.weights).T, targets.T, strict=True):
-            own = as_targets(target, loss.replace("softmax", "logistic"), len(bits), 1, weights)
-            slope, constant = fit_linear(values[:, None].__getitem__, 1, own, 0.0, 1e-3 / len(bits))
-            lines.append((slope.item(), constant.item()))
+        for output, values in enumerate(qnn.forward(patterns, result.weights).T):
+            column = targets._replace(values=targets.values[[output]])
+            line = fit_linear(values[:, None].__getitem__, 1, column, 0.0, 1e-3 / len(data))
+            lines.append([part.item() for part in line])
         scale, offset = np.array(lines).T
         return Fit(qnn, result.weights, result.history, None, scale, offset)
 
     def _convex(self, qnn: QNN) -> Fit:
         """Choose the degree and the ridge penalty on held-out rows, and fit on all."""
-
-        def fit(model: QNN, problem: Problem, degree: int, l2: float) -> ConvexResult:
-            bits, targets, weights, loss = problem
-            return fit_convex(
-                model, bits, targets, loss=loss, l2=l2, max_degree=degree, sample_weight=weights
-            )
-
-        few_rows = len(self.problem.bits) < MIN_ROWS_TO_VALIDATE
-        training, held_out = (self.problem,) * 2 if few_rows else self._split(self.problem)
+        few_rows = self.data.observations.counts.sum() < MIN_ROWS_TO_VALIDATE
+        training, held_out = (self.data,) * 2 if few_rows else self._split(self.data)
         errors: dict[tuple[int, float], float] = {}
-        for degree in _affordable_degrees(qnn, len(self.problem.bits)):
+        for degree in _affordable_degrees(qnn, len(self.data.bits)):
             previous = np.inf
             for l2 in _RIDGE_GRID:
-                result = fit(qnn.on(None), training, degree, l2)
+                result = fit_convex(qnn.on(None), training, l2=l2, max_degree=degree)
                 scores = result.qnn.forward(held_out.bits, result.weights)
-                squares = (predictions(scores, held_out.loss) - held_out.targets) ** 2
+                squares = (held_out.predictions(scores) - held_out.targets) ** 2
                 errors[degree, l2] = np.average(squares.sum(axis=1), weights=held_out.weights)
                 if errors[degree, l2] > previous:
                     break
                 previous = errors[degree, l2]
         least = min(errors.values())
-        result = fit(qnn, self.problem, *next(k for k, e in errors.items() if e <= 1.01 * least))
+        degree, l2 = next(key for key, error in errors.items() if error <= 1.01 * least)
+        result = fit_convex(qnn, self.data, l2=l2, max_degree=degree)
         return Fit(result.qnn, result.weights)
 
-    def _split(self, problem: Problem) -> tuple[Problem, Problem]:
-        held = validation_folds(problem, np.random.default_rng(self.seed))[0]
-        return problem.without(held), problem.rows(held)
+    def _split(self, data: Dataset) -> tuple[Dataset, Dataset]:
+        (fold,) = data.folds(0.2, 1, self.seed)
+        return fold.train, fold.test
 
 
 def _affordable_degrees(qnn: QNN, num_rows: int) -> list[int]:
@@ -269,8 +247,3 @@ def _affordable_degrees(qnn: QNN, num_rows: int) -> list[int]:
             break
         degrees.append(degree)
     return degrees
-
-
-def _targets(problem: Problem) -> Targets:
-    bits, targets, weights, loss = problem
-    return as_targets(targets, loss, len(bits), targets.shape[1], weights)

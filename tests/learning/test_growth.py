@@ -4,11 +4,12 @@ from joblib import parallel_config
 from scipy.special import softmax
 
 from qiskit_boolean_vqml._utils.bits import cube
+from qiskit_boolean_vqml.learning.dataset import Dataset
 from qiskit_boolean_vqml.learning.growth import packed
 from qiskit_boolean_vqml.learning.growth.grow import PENALTIES, grow_polynomials
 from qiskit_boolean_vqml.learning.growth.parity_search import strong_terms
 from qiskit_boolean_vqml.learning.growth.polynomial import Polynomial
-from qiskit_boolean_vqml.learning.growth.rule_path import Problem, RulePath
+from qiskit_boolean_vqml.learning.growth.rule_path import RulePath
 from qiskit_boolean_vqml.learning.growth.rule_search import Style
 
 
@@ -17,7 +18,7 @@ def random_bits(rows, bits, seed=0):
 
 
 def problem_of(X, y, loss="logistic"):
-    return Problem(X, np.reshape(y, (len(X), -1)).astype(float), np.ones(len(X)), loss)
+    return Dataset(X, np.reshape(y, (len(X), -1)).astype(float), np.ones(len(X)), loss)
 
 
 def grown_spectrum(X, y, loss="logistic", max_degree=8):
@@ -92,7 +93,7 @@ def test_a_path_reaches_the_optimum_of_its_penalised_softmax():
     rng = np.random.default_rng(0)
     X = random_bits(400, 4)
     Y = np.eye(3)[(X[:, 0] * (1 + X[:, 1]) + (rng.random(400) < 0.2)) % 3]
-    problem = Problem(X, Y, rng.uniform(0.5, 2, 400), "softmax")
+    problem = Dataset(X, Y, rng.uniform(0.5, 2, 400), "softmax")
     path = RulePath(problem, Style(0.5, 0.0, 0.0, 0.0), [np.full((0, 1), packed.END)] * 3, 0)
     for _ in range(100):
         polynomials = path.advance(PENALTIES[8])

@@ -6,10 +6,10 @@ from qiskit.primitives import StatevectorEstimator
 
 from qiskit_boolean_vqml import learn_junta
 from qiskit_boolean_vqml._utils.bits import cube
+from qiskit_boolean_vqml.learning.dataset import Dataset
 from qiskit_boolean_vqml.learning.juntas import learn as junta
 from qiskit_boolean_vqml.learning.juntas.learn import NotAJuntaWarning
 from qiskit_boolean_vqml.learning.juntas.tables import Tables
-from qiskit_boolean_vqml.learning.training.cost import Data
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::qiskit_boolean_vqml.learning.juntas.learn.NotAJuntaWarning"
@@ -107,7 +107,7 @@ def test_scores_equal_a_plain_least_squares_fit():
     rng = np.random.default_rng(0)
     X, y, weights = rng.integers(0, 2, (60, 6), np.uint8), rng.normal(size=(60, 2)), rng.random(60)
     X[:, 5] = X[:, 0]
-    tables, root = Tables(Data(X, y, weights)), np.sqrt(weights)[:, None]
+    tables, root = Tables(Dataset(X, y, weights)), np.sqrt(weights)[:, None]
 
     def squares(bits):
         features = root * (-1.0) ** (X[:, bits] @ cube(len(bits)).T)
@@ -152,8 +152,8 @@ def not_juntas():
     exceptions = corner & (np.cumsum(corner) <= 4)
     marked = np.column_stack([X, np.where(corner, exceptions, X[::-1, 19])])
     yield marked, majority | exceptions, "also depends on bit 20"
-    twice = np.tile(cube(10), (2, 1))
-    yield twice, twice[:, :3].sum(axis=1) // 2 + 0.1 * (twice.sum(axis=1) % 2), "equal rows"
+    drawn = np.random.default_rng(0).permutation(np.tile(cube(10), (9, 1)))[:2048]
+    yield drawn, drawn[:, :3].sum(axis=1) // 2 + 0.1 * (drawn.sum(axis=1) % 2), "equal rows"
 
 
 @pytest.mark.parametrize(("X", "y", "reason"), list(not_juntas()))

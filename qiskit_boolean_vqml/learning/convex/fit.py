@@ -9,16 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._utils.arrays import Bits, Floats
-from ..._utils.bits import distinct_rows
-from ..._utils.checks import as_bits, as_count
+from ..._utils.checks import as_count
 from ...engine.losses import Targets
 from ...fourier.spectrum import FourierSpectrum
 from ...fourier.terms import Term
 from ...networks.base import QNN
 from ...networks.ensemble import EnsembleQNN
 from ...networks.linear import LinearQNN
-from ...networks.objective import as_targets
 from ...networks.observables import TrainableObservable
+from ..dataset import Dataset, as_dataset
 from ..growth.packed import pack_columns, rule_columns
 from ..growth.parity_search import parity_rules
 from ..synthesis.weights import measured_terms, observable_weights
@@ -43,8 +42,8 @@ class ConvexResult:
 
 def fit_convex(
     qnn: QNN,
-    X: ArrayLike,
-    y: ArrayLike,
+    X: ArrayLike | Dataset,
+    y: ArrayLike | None = None,
     *,
     loss: str = "squared_error",
     l1: float = 0.0,
@@ -82,9 +81,7 @@ def fit_convex(
     l1, l2 = _as_penalty(l1, "l1"), _as_penalty(l2, "l2")
     if max_degree is not None:
         max_degree = as_count(max_degree, "max_degree", 0)
-    rows, places = distinct_rows(as_bits(X, qnn.num_inputs))
-    targets = as_targets(y, loss, len(places), qnn.num_outputs, sample_weight)
-    targets = targets.merged(places, len(rows))
+    rows, targets = as_dataset(X, y, sample_weight, loss=loss, qnn=qnn).merged
     linear = pauli_form(qnn, max_degree)
     try:
         terms = measured_terms(linear)[0]

@@ -4,13 +4,12 @@ Each step proposes rules for the current residual and takes one proximal Newton 
 the rules in use, so the cost follows the size of the polynomial and not the number of subsets.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.special import expit
 
-from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.arrays import Floats
 from ..._utils.compiled.jit import kernel
+from ..dataset import Dataset
 from .packed import END, Rules, Words, combine, feature_sums, fingerprints, overlaps, rule_columns
 from .polynomial import Polynomial
 from .rule_search import RuleSearch, Style, num_steps, row_counts
@@ -20,51 +19,19 @@ _MAX_SWEEPS = 25
 _SWEEP_TOLERANCE = 0.01
 
 
-class Problem(NamedTuple):
-    """Training rows.
-
-    Attributes:
-        bits: The inputs.
-        targets: Shaped (rows, outputs): real values, or probabilities unless ``loss`` is squared.
-        weights: Each row's positive weight.
-        loss: ``"squared_error"``, ``"logistic"`` (one output) or ``"softmax"``.
-    """
-
-    bits: Bits
-    targets: Floats
-    weights: Floats
-    loss: str
-
-    def rows(self, chosen: Indices) -> "Problem":
-        """Return the problem on some of the rows."""
-        return Problem(self.bits[chosen], self.targets[chosen], self.weights[chosen], self.loss)
-
-    def without(self, left_out: Indices) -> "Problem":
-        """Return the problem on all the other rows."""
-        return self.rows(np.delete(np.arange(len(self.bits)), left_out))
-
-    def best_constants(self) -> Floats:
-        """Return the outputs of the best model that reads no bit."""
-        means = np.average(self.targets, axis=0, weights=self.weights)
-        if self.loss == "squared_error":
-            return means
-        means = np.clip(means, 1e-9, 1 - 1e-9)
-        return np.log(means if self.loss == "softmax" else means / (1 - means))
-
-
 class RulePath:
     """One polynomial per output, fitted at the penalty of the latest call to :meth:`advance`."""
 
-    def __init__(self, problem: Problem, style: Style, hints: list[Rules], seed: int) -> None:
+    def __init__(self, data: Dataset, style: Style, hints: list[Rules], seed: int) -> None:
         """Start from constants. An output always tries its ``hints``, whose width caps a rule."""
         rng = np.random.default_rng(seed)
-        self._search = RuleSearch(problem.bits, style, hints[0].shape[1], len(hints), rng)
-        self._style, self._hints, self._loss = style, hints, problem.loss
-        self._targets = np.ascontiguousarray(problem.targets.T)
-        self._shares = problem.weights / problem.weights.sum()
+        self._search = RuleSearch(data.bits, style, hints[0].shape[1], len(hints), rng)
+        self._style, self._hints, self._loss = style, hints, data.loss
+        self._targets = np.ascontiguousarray(data.targets.T)
+        self._shares = data.weights / data.weights.sum()
         centred = self._targets - (self._targets @ self._shares)[:, None]
         self._deviations = np.sqrt(centred**2 @ self._shares)
-        constants = problem.best_constants()
+        constants = data.best_constants()
         self._scores = np.repeat(constants[:, None], len(self._shares), axis=1)
         no_rules = np.full((0, hints[0].shape[1]), END)
         self._frontiers = [no_rules] * len(constants)

@@ -4,31 +4,31 @@ import numpy as np
 
 from ..._utils.bits import distinct_rows
 from ...fourier.spectrum import FourierSpectrum
-from .rule_path import Problem
+from ..dataset import Dataset
 
 _MAX_TERMS = 4096
 _ROUNDING = 1e-10
 _LOGIT_MARGIN = 6.0
 
 
-def tabulated_spectra(problem: Problem, max_degree: int) -> list[FourierSpectrum] | None:
+def tabulated_spectra(data: Dataset, max_degree: int) -> list[FourierSpectrum] | None:
     """Return each output's exact spectrum if the rows are a truth table, and otherwise None.
 
     A truth table has every pattern of the bits, always with the same target. Validation cannot
     confirm one: held out, the only true row of an AND looks like noise. Labels become logits of
     a fixed size. Real targets should be standardised.
     """
-    num_rows, num_bits = problem.bits.shape
+    num_rows, num_bits = data.bits.shape
     if num_rows < 2**num_bits:
         return None
-    patterns, places = distinct_rows(problem.bits)
+    patterns, places = distinct_rows(data.bits)
     if len(patterns) < 2**num_bits:
         return None
-    tables = np.empty((len(patterns), problem.targets.shape[1]))
-    tables[places] = problem.targets
-    if np.abs(tables[places] - problem.targets).max() > _ROUNDING:
+    tables = np.empty((len(patterns), data.targets.shape[1]))
+    tables[places] = data.targets
+    if np.abs(tables[places] - data.targets).max() > _ROUNDING:
         return None
-    if problem.loss != "squared_error":
+    if data.loss != "squared_error":
         tables = _LOGIT_MARGIN * (2 * tables - 1)
     spectra = []
     for table in tables.T:

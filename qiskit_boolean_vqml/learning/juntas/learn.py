@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._utils.arrays import Floats, Seed
-from ..._utils.checks import as_choice, as_count, as_reals, fixed_seed
+from ..._utils.checks import as_choice, as_count, fixed_seed
 from ...fourier.walsh import walsh_hadamard
 from ...library import BITS_PER_QUBIT, make_embedding
 from ...networks.linear import LinearQNN
-from ..training.cost import Data, as_data
+from ..dataset import Dataset, as_dataset
 from ..training.monitor import Progress
 from . import evidence as junta_evidence
 from .screening import screen
@@ -89,14 +89,15 @@ class JuntaResult:
 
 
 def learn_junta(
-    X: ArrayLike,
-    y: ArrayLike,
+    X: ArrayLike | Dataset,
+    y: ArrayLike | None = None,
     k: int | None = None,
     *,
     embedding: str = "phase",
     screening: bool = True,
     seed: Seed = None,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     max_k: int | None = None,
     restarts: int = 20,
     progress: bool | None = None,
@@ -117,6 +118,8 @@ def learn_junta(
             For k above 8 the screened bits stand, and no network is trained.
         seed: Fixes the result.
         sample_weight: The weight of each row.
+        groups: A label for each row. Validation holds out whole groups; without labels it keeps
+            the copies of a row together.
         max_k: The largest k to try if none is given; by default 8, or 4 without screening.
         restarts: The most networks to train for each k, without screening.
         progress: Whether to show a bar for them; by default after two seconds, in a terminal.
@@ -133,11 +136,7 @@ def learn_junta(
     """
     as_choice(embedding, "embedding", BITS_PER_QUBIT)
     screening, restarts = bool(screening), as_count(restarts, "restarts")
-    targets = as_reals(y, "y")
-    outputs = max(1, targets.shape[-1]) if targets.ndim > 1 else 1
-    data = as_data(
-        X, targets, sample_weight, loss="squared_error", num_inputs=None, num_outputs=outputs
-    )
+    data = as_dataset(X, y, sample_weight, groups).without_copies()
     tables = Tables(data)
     largest = _largest_k(k, max_k, tables.num_bits, screening)
     seed = fixed_seed(seed)
@@ -170,7 +169,7 @@ def learn_junta(
         )
     return JuntaResult(
         bits=bits,
-        qnn=_frozen_model(bits, tables.num_bits, outputs, embedding),
+        qnn=_frozen_model(bits, tables.num_bits, data.targets.shape[1], embedding),
         weights=walsh_hadamard(tables.table(bits).T, 0.5**k).ravel(),
         confidence_score=junta_evidence.confidence_score(tables, bits),
         is_junta=verdict.is_junta,
@@ -203,28 +202,25 @@ def _largest_k(k: int | None, max_k: int | None, num_bits: int, screening: bool)
 
 
 def _pick_k(
-    data: Data, select: Callable[[Tables], list[Subset]], max_folds: int, seed: int
+    data: Dataset, select: Callable[[Tables], list[Subset]], max_folds: int, seed: int
 ) -> tuple[int, dict[int, float]]:
     """Return the smallest k whose held-out error is within two standard errors of the lowest.
 
     ``select`` returns the best sets of one, two, ... bits for the rows that it is given.
     """
-    if len(data.rows) < _FOLDS:
-        raise ValueError(f"Picking k needs at least {_FOLDS} rows, got {len(data.rows)}. Pass k.")
-    order = np.random.default_rng(seed).permutation(len(data.rows))
-    folds = np.array_split(order, _FOLDS)
-    folds = folds[: min(max_folds, -(-_ENOUGH_VALIDATION_ROWS // len(folds[-1])))]
-    by_fold = []
+    if (count := data.observations.counts.sum()) < _FOLDS:
+        raise ValueError(f"Picking k needs at least {_FOLDS} rows, got {count}. Pass k.")
+    enough = -(-_ENOUGH_VALIDATION_ROWS * _FOLDS // len(data))
+    folds, by_fold = data.folds(1 / _FOLDS, min(max_folds, enough), seed), []
     for fold in folds:
-        part, held = Tables(data.take(np.delete(np.arange(len(order)), fold))), data.take(fold)
-        guesses = (part.table(bits)[cells_of(held.rows, bits)] for bits in select(part))
+        part, held = Tables(fold.train), fold.test
+        guesses = (part.table(bits)[cells_of(held.bits, bits)] for bits in select(part))
         by_fold.append([((guess - held.targets) ** 2).mean(axis=1) for guess in guesses])
-    squares, shares = np.hstack(by_fold), data.shares[np.concatenate(folds)]
-    shares = shares / shares.sum()
-    errors = (squares * shares).sum(axis=1)
+    squares = np.hstack(by_fold)
+    errors = np.average(squares, 1, np.concatenate([fold.test.weights for fold in folds]))
     excess = errors - errors.min()
-    deviations = (squares - squares[errors.argmin()] - excess[:, None]) * shares
-    margins = 2 * np.linalg.norm(deviations, axis=1) + 1e-12 * data.targets.var(axis=0).mean()
+    margins = 2 * data.standard_error(folds, squares - squares[errors.argmin()])
+    margins += 1e-12 * data.targets.var(axis=0).mean()
     return 1 + int(np.argmax(excess <= margins)), dict(enumerate(errors.tolist(), 1))
 
 

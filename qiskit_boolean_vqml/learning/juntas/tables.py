@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._utils.arrays import Bits, Floats, Indices
 from ..._utils.compiled.jit import kernel
-from ..training.cost import Data
+from ..dataset import Dataset
 
 Subset: TypeAlias = tuple[int, ...]
 
@@ -20,13 +20,13 @@ class Tables:
         rows: The inputs.
         shares: Each row's weight; they sum to 1.
         centred: The targets less their mean, scaled to a total variance of 1 (or all zero).
-        size: The effective number of rows, which unequal weights lower.
+        size: The effective number of rows, which copies and unequal weights lower.
     """
 
-    def __init__(self, data: Data) -> None:
-        self.rows, self.shares = data.rows, data.shares / data.shares.sum()
+    def __init__(self, data: Dataset) -> None:
+        self.rows, self.shares = data.bits, data.weights / data.weights.sum()
         self.num_bits = self.rows.shape[1]
-        self.size = float(1 / (self.shares**2).sum())
+        self.size = data.effective_size
         self._targets = data.targets
         shifted = data.targets - data.targets[0]  # exactly zero for a constant target
         shifted /= np.abs(shifted).max() or 1.0
@@ -97,7 +97,8 @@ class Tables:
 
     def _error(self, unexplained: float | Floats, filled: int | Floats) -> Floats:
         # One imaginary unexplained row keeps an exact fit of few rows from looking certain.
-        return (unexplained + 1 / self.size) / (1 - np.asarray(filled) / (len(self.rows) + 1)) ** 2
+        count = max(len(self.rows), self.size) + 1
+        return (unexplained + 1 / self.size) / (1 - np.asarray(filled) / count) ** 2
 
 
 def cells_of(rows: Bits, bits: Subset) -> Indices:

@@ -13,7 +13,8 @@ import numpy as np
 
 from ..._utils.arrays import Floats
 from ...networks.base import QNN
-from .cost import Data, TrainingCost
+from ..dataset import Dataset
+from .cost import TrainingCost
 from .external_optimizers import is_a, minimize_with
 from .monitor import Callback, Monitor, Progress, StopTraining
 from .optimizers import adam, lbfgs
@@ -52,9 +53,8 @@ class Job:
     """The checked arguments that all restarts share."""
 
     qnn: QNN
-    data: Data
-    held_out: Data | None
-    loss: str
+    data: Dataset
+    held_out: Dataset | None
     l2: Floats | None
     optimizer: Any
     initial_weights: Floats | None
@@ -73,12 +73,12 @@ class Job:
         start = None if restart else self.initial_weights
         if start is None:
             start = qnn.initial_weights(rng) * units
-        cost = TrainingCost(qnn, self.data, self.loss, self.l2, self.batch_size, rng)
+        cost = TrainingCost(qnn, self.data, self.l2, self.batch_size, rng)
         monitor = Monitor(
             start,
             max_iter=self.max_iter,
             epoch=cost.num_batches,
-            validate=self.held_out.objective(qnn, self.loss).value if self.held_out else None,
+            validate=self.held_out.objective(qnn).value if self.held_out else None,
             patience=self.patience,
             callback=self.callback,
             progress=progress or Progress(False, None, "step"),
@@ -135,7 +135,7 @@ class Job:
 
     def _coefficient_size(self) -> float:
         """Return about how large the observable's weights must become."""
-        if self.loss != "squared_error":
+        if self.data.loss != "squared_error":
             return 1.0
         targets = self.data.targets
         size, spread = np.abs(targets).mean(), np.abs(targets - targets.mean(axis=0)).mean()

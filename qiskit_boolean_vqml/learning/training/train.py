@@ -1,46 +1,41 @@
 """Fit a QNN's weights to data."""
 
-import math
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit, softmax
 
 from ..._utils.arrays import Floats, Seed
 from ..._utils.checks import as_choice, as_count, as_reals, as_seed, as_weights
 from ...networks.base import QNN
+from ..dataset import Dataset, as_dataset
 from ..expressivity.unreachable import warn_unreachable
-from .cost import Data, as_data
 from .monitor import Callback
 from .runs import Job, TrainingResult, attach_result, run_restarts
 
 _EXACT_STEPS, _NOISY_STEPS, _MIN_EPOCHS = 1000, 100, 10
-_POOR_FIT = 0.1  # the share of the variance left unexplained
 
 
 def train(
     qnn: QNN,
-    X: ArrayLike,
-    y: ArrayLike,
+    X: ArrayLike | Dataset,
+    y: ArrayLike | None = None,
     *,
     optimizer: Any = None,
     seed: Seed = None,
     callback: Callback | None = None,
     loss: str = "squared_error",
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     initial_weights: ArrayLike | None = None,
     l2: ArrayLike = 0.0,
     max_iter: int | None = None,
     tol: float = 1e-7,
     batch_size: int | None = None,
     restarts: int = 1,
-    validation: float | tuple[ArrayLike, ...] | None = None,
+    validation: float | tuple[ArrayLike, ...] | Dataset | None = None,
     patience: int = 20,
     diagnose: bool = True,
     progress: bool | None = None,
@@ -63,6 +58,8 @@ def train(
             ``StopIteration`` ends the run.
         loss: ``"squared_error"``, ``"logistic"`` or ``"softmax"``.
         sample_weight: The weight of each row.
+        groups: A label for each row. A fraction given as ``validation`` holds out whole groups;
+            without labels it keeps the copies of a row together.
         initial_weights: The first start; by default a random one.
         l2: Adds ``l2`` times the sum of the observable's squared weights (of the angles, if the
             observable is fixed). An array gives every weight its own factor.
@@ -105,23 +102,21 @@ def train(
         max_iter = as_count(max_iter, "max_iter", 0)
     if initial_weights is not None:
         initial_weights = as_weights(initial_weights, qnn.num_weights, "initial_weights").copy()
-    check = partial(as_data, loss=loss, num_inputs=qnn.num_inputs, num_outputs=qnn.num_outputs)
-    data = check(X, y, sample_weight)
-    if batch_size is not None and as_count(batch_size, "batch_size") >= len(data.rows):
+    data = as_dataset(X, y, sample_weight, groups, loss=loss, qnn=qnn)
+    if batch_size is not None and as_count(batch_size, "batch_size") >= len(data):
         batch_size = None
     optimizer = _as_optimizer(optimizer, qnn.is_noisy, batch_size)
     penalty = _as_penalty(l2, qnn)
     seed = qnn.seed_run(as_seed(seed))
-    data, held_out = _split(data, validation, check, seed)
+    data, held_out = _split(data, validation, qnn, seed)
     steps = max_iter
     if steps is None and isinstance(optimizer, str):
-        batches = -(-len(data.rows) // batch_size) if batch_size else 1
+        batches = -(-len(data) // batch_size) if batch_size else 1
         steps = _NOISY_STEPS if qnn.is_noisy else max(_EXACT_STEPS, _MIN_EPOCHS * batches)
     job = Job(
         qnn=qnn,
         data=data,
         held_out=held_out,
-        loss=loss,
         l2=penalty,
         optimizer=optimizer,
         initial_weights=initial_weights,
@@ -142,9 +137,9 @@ def train(
     try:
         # The engine refuses some circuits that can be trained on a device.
         with suppress(ValueError):
-            residuals = _residuals_if_poor(qnn, data, loss, result.weights)
+            residuals = data.residuals_if_poor(qnn.on(None).forward(data.bits, result.weights))
             if residuals is not None:
-                return replace(result, missing_terms=warn_unreachable(qnn, data.rows, residuals))
+                return replace(result, missing_terms=warn_unreachable(qnn, data.bits, residuals))
     except BaseException as error:
         attach_result(error, result)
         raise
@@ -180,33 +175,17 @@ def _as_penalty(l2: ArrayLike, qnn: QNN) -> Floats | None:
     return factors * (mask if mask.any() else ~mask)
 
 
-def _split(
-    data: Data, validation: Any, check: Callable[..., Data], seed: int
-) -> tuple[Data, Data | None]:
-    if validation is None:
-        return data, None
+def _split(data: Dataset, validation: Any, qnn: QNN, seed: int) -> tuple[Dataset, Dataset | None]:
+    if isinstance(validation, Dataset | None):
+        return data, validation
     if isinstance(validation, tuple | list) and len(validation) in (2, 3):
         try:
-            return data, check(*validation)
+            return data, as_dataset(*validation, loss=data.loss, qnn=qnn)
         except ValueError as error:
             raise ValueError(f"In validation, {error}") from None
-    num_rows = len(data.rows)
-    if not isinstance(validation, Real) or not 0 < float(validation) < 1 or num_rows < 2:
+    if not isinstance(validation, Real) or not 0 < float(validation) < 1:
         raise ValueError(
-            f"validation must be a pair (X, y), or a fraction between 0 and 1 of at least 2 rows, "
-            f"got {validation!r} of {num_rows}."
+            f"validation must be a pair (X, y), or a fraction between 0 and 1, got {validation!r}."
         )
-    count = min(math.ceil(float(validation) * num_rows), num_rows - 1)
-    order = np.random.default_rng(seed).permutation(num_rows)
-    return data.take(order[count:]), data.take(order[:count])
-
-
-def _residuals_if_poor(qnn: QNN, data: Data, loss: str, weights: Floats) -> Floats | None:
-    """Return the weighted residuals, computed on the engine, unless they are small."""
-    outputs = qnn.on(None).forward(data.rows, weights)
-    if loss != "squared_error":
-        outputs = expit(outputs) if loss == "logistic" else softmax(outputs, axis=1)
-    shares = data.shares[:, None] / data.shares.mean()
-    residuals, centred = data.targets - outputs, data.targets - (shares * data.targets).mean(axis=0)
-    is_poor = (shares * residuals**2).sum() > _POOR_FIT * (shares * centred**2).sum()
-    return shares * residuals if is_poor and np.ptp(data.targets, axis=0).any() else None
+    (fold,) = data.folds(float(validation), 1, seed)
+    return fold.train, fold.test

@@ -1,0 +1,194 @@
+"""Hold out rows so that validation sees only observations that training has not seen.
+
+Rows with equal inputs may be copies of one observation, which must stay on one side, or separate
+draws from a small set of inputs, which must not. :func:`observations` tells the two apart, and
+:func:`split_rows` deals the observations.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from .._utils.arrays import Floats, Indices, Seed
+
+_FEW_INPUTS = 100
+_FEW_COPIES = 4
+_NEARLY_ALL = 0.9
+_POSSIBLE_DRAWS, _CERTAIN_DRAWS = 0.1, 5.0
+
+
+class Observations(NamedTuple):
+    """Which rows are independent of each other.
+
+    Attributes:
+        groups: Each row's group, numbered from 0. A group stays on one side of a split.
+        counts: How many independent observations each row stands for. A row that stands for
+            several is a group of its own, and its weight is divided between the sides.
+    """
+
+    groups: Indices
+    counts: Indices
+
+
+class Split(NamedTuple):
+    """The rows on each side, and the sample weight that each has there."""
+
+    train: Indices
+    train_weights: Floats
+    test: Indices
+    test_weights: Floats
+
+
+def as_groups(groups: ArrayLike, num_rows: int) -> Indices:
+    """Number the labels of the rows' groups from 0.
+
+    Raises:
+        ValueError: If there is not one label for each row, or a label is missing.
+    """
+    labels = np.asarray(groups, dtype=None if hasattr(groups, "dtype") else object)
+    if labels.shape != (num_rows,):
+        raise ValueError(
+            f"groups must have shape ({num_rows},), one label per row, got {labels.shape}."
+        )
+    numbers = pd.factorize(labels)[0]
+    if (numbers < 0).any():
+        raise ValueError(
+            f"groups has a missing label (NaN or None), first in row {numbers.argmin()}. Give "
+            "such rows a label of their own, or drop them."
+        )
+    return numbers
+
+
+def observations(
+    levels: Indices,
+    targets: np.ndarray,
+    sample_weight: Floats | None = None,
+    groups: ArrayLike | None = None,
+) -> Observations:
+    """Find the independent observations among rows that may repeat or carry counts.
+
+    Rows with equal inputs form one group, unless independent columns with the same frequencies
+    would repeat that input by chance. Whole-number weights are counts if no two rows agree in both
+    input and target, and the table is dense or has several outcomes for most inputs.
+
+    Args:
+        levels: Shaped (rows, columns): for each input column, integers from 0 that are equal
+            where its cells are equal, as :func:`pandas.factorize` gives.
+        targets: Labels or numbers, shaped (rows,) or (rows, outputs).
+        sample_weight: Each row's positive weight.
+        groups: Each row's group. If given, it settles the matter.
+
+    Returns:
+        Each row's group and count.
+    """
+    ones = np.ones(len(targets), dtype=np.int64)
+    if groups is not None:
+        return Observations(as_groups(groups, len(targets)), ones)
+    inputs, outcomes = _identities(levels), _identities(targets)
+    pairs = _identities(np.column_stack([inputs, outcomes]))
+    num_inputs, num_pairs = inputs.max() + 1, pairs.max() + 1
+    counts = ones
+    if sample_weight is not None and num_pairs == len(pairs) and np.ptp(sample_weight):
+        is_whole = (sample_weight == np.round(sample_weight)).all() and sample_weight.sum() < 2**53
+        counts = sample_weight.astype(np.int64) if is_whole else ones
+    if counts.sum() == num_inputs:
+        return Observations(inputs, ones)
+
+    logs = np.log([np.bincount(level, counts)[level] / counts.sum() for level in levels.T])
+    chances = np.exp(logs.sum(axis=0))
+    coverage = (chances / np.bincount(inputs)[inputs]).sum()
+    if counts is not ones and coverage < 0.5 and num_pairs < 1.5 * num_inputs:
+        return Observations(inputs, ones)
+
+    # Measurements do not tie by chance, and nor does every row repeat equally often.
+    factor = int(np.gcd.reduce(np.bincount(pairs, counts).astype(np.int64)))
+    is_measured = outcomes.max() + 1 >= max(
+        _NEARLY_ALL * num_pairs, num_inputs + 1, _FEW_INPUTS / 2
+    )
+    is_tiled = factor > 1 and (factor <= _FEW_COPIES or coverage < _NEARLY_ALL)
+    if num_inputs <= min(_FEW_INPUTS, np.median(np.bincount(inputs, counts))):
+        is_drawn, is_tiled = np.ones(len(inputs), dtype=bool), False
+    else:
+        draws = num_pairs if is_measured else counts.sum() / (factor if is_tiled else 1)
+        # The expected number of distinct inputs, estimated from columns shuffled separately.
+        rates = draws * np.exp(np.random.default_rng(0).permuted(logs, axis=1).sum(axis=0)) + 1e-9
+        expected = draws * np.mean(-np.expm1(-rates) / rates)
+        least = _POSSIBLE_DRAWS if num_inputs >= _NEARLY_ALL * expected else _CERTAIN_DRAWS
+        is_drawn = draws * chances >= least
+
+    separate = np.arange(len(pairs))
+    if is_measured:
+        separate, counts = pairs, ones
+    elif is_tiled:
+        order = np.argsort(pairs, kind="stable")
+        separate[order] = (np.cumsum(counts[order]) - 1) // factor
+        counts = np.maximum(counts // factor, 1)
+    numbers = pd.factorize(np.where(is_drawn, num_inputs + separate, inputs))[0]
+    return Observations(numbers, np.where(is_drawn, counts, 1))
+
+
+def split_rows(
+    found: Observations,
+    targets: np.ndarray,
+    weights: Floats | None = None,
+    *,
+    by_class: bool = False,
+    fraction: float,
+    num_splits: int = 1,
+    seed: Seed = None,
+) -> list[Split]:
+    """Hold out a fraction of the observations, stratified by the target.
+
+    Args:
+        found: What :func:`observations` returned for these rows.
+        targets: One label or number for each row.
+        weights: Each row's positive weight.
+        by_class: Whether the targets are labels. A single split then trains on every class.
+        fraction: The part to hold out.
+        num_splits: How many splits to make. If ``fraction`` is 1/k, up to k are disjoint folds.
+        seed: Fixes the splits.
+
+    Returns:
+        The splits, without those that would leave a side empty.
+
+    Example:
+        >>> levels, y = np.arange(40).reshape(10, 4).repeat(2, axis=0), np.arange(20.0)
+        >>> (split,) = split_rows(observations(levels, y), y, fraction=0.2, seed=0)
+        >>> np.bincount(split.test // 2).max().item(), len(split.test)
+        (2, 4)
+    """
+    rng, (groups, counts) = np.random.default_rng(seed), found
+    weights = np.ones(len(groups)) if weights is None else weights
+    values = np.unique(targets, return_inverse=True)[1]
+    # A group is ranked by the target of one of its rows, drawn at random.
+    shuffled = rng.permutation(np.flatnonzero(counts == 1))
+    leaders = shuffled[np.sort(np.unique(groups[shuffled], return_index=True)[1])]
+    leaders = leaders[np.argsort(values[leaders], kind="stable")]
+    can_leave = np.ones(len(leaders), dtype=bool)
+    if by_class and num_splits == 1:
+        first_of_class = np.unique(values, return_index=True)[1]
+        can_leave = ~np.isin(groups[leaders], groups[first_of_class])
+    step = np.clip(fraction, 1 / max(2, len(leaders)), 1 - 1 / max(2, len(leaders)))
+    counted = np.flatnonzero(counts > 1)
+    parts = rng.multinomial(counts[counted], [fraction] * num_splits + [0.0])
+
+    splits = []
+    for index in range(num_splits):
+        is_test = np.diff(np.floor((np.arange(len(leaders) + 1) + index) * step + 0.5)) > 0
+        held = np.isin(groups, groups[leaders[is_test & can_leave]]).astype(np.float64)
+        held[counted] = parts[:, index] / counts[counted]
+        train, test = np.flatnonzero(held < 1), np.flatnonzero(held)
+        if len(train) and len(test):
+            splits.append(Split(train, (weights * (1 - held))[train], test, (weights * held)[test]))
+    return splits[: len(leaders) + counts[counted].sum()]
+
+
+def _identities(values: np.ndarray) -> Indices:
+    """Number the distinct rows from 0."""
+    numbers = np.zeros(len(values), dtype=np.int64)
+    for column in values.reshape(len(values), -1).T:
+        if numbers.max() + 1 < len(numbers):
+            numbers = pd.factorize(numbers * len(numbers) + pd.factorize(column)[0])[0]
+    return numbers
