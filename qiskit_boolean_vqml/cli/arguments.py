@@ -14,7 +14,7 @@ _EXAMPLES = """examples:
   boolean-vqml export model.json --output circuits
 """
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps")
-_TABLE_HELP = "a .csv, .tsv or .xlsx file with a header row"
+_TABLE_HELP = "a .csv, .tsv, .arff or .xlsx file with a header row; it may be gzipped"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -76,7 +76,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add(
         "--case-sensitive",
         action=argparse.BooleanOptionalAction,
-        help="whether 'Aa' and 'aa' differ (default: no, but ask if they look like two labels)",
+        help="whether 'Aa' and 'aa' differ (default: where their rows suggest it)",
     )
     _add_table_options(parser)
 
@@ -133,12 +133,12 @@ def _add_table_options(parser: argparse.ArgumentParser) -> None:
         "--sep",
         type=_delimiter,
         metavar="CHAR",
-        help="a character, or 'tab' (default: a comma; a tab in .tsv files)",
+        help="a character, or 'tab' (default: a comma, semicolon, tab or bar, as found)",
     )
     add("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark, '.' or ','")
     add("--thousands", choices=tuple(",.' "), metavar="CHAR", help="the mark between digit groups")
     add("--encoding", type=_encoding, default="utf-8", help="such as cp1252 (default: utf-8)")
-    add("--skip-rows", type=_whole(0), default=0, metavar="N", help="lines above the header")
+    add("--skip-rows", type=_whole(0), metavar="N", help="lines above the header")
     add("--skip-footer", type=_whole(0), metavar="N", help="rows of totals or notes at the end")
     add(
         "--header",

@@ -15,11 +15,11 @@ from ..estimators.classifier import BooleanClassifier
 from ..estimators.encoding.encoder import BitEncoder, MergedCaseWarning, UnseenValueWarning
 from ..estimators.explanations import explain
 from ..estimators.regressor import BooleanRegressor
-from .columns import read_inputs, read_target
 from .console import check_output, counted, listing, note
 from .holdout import forest_score, guess_score, split_rows
-from .misreads import check_header_is_not_data
-from .reading import find_column, read_table
+from .notation import numbers_in, plain_cells
+from .reading import check_header_is_not_data, find_column, read_table
+from .target import read_target
 
 _TERMS_SHOWN = 5
 _MODEL_OPTIONS = ("model", "embedding", "solver", "max_qubits")
@@ -107,22 +107,27 @@ def _read_problem(arguments: Namespace) -> tuple[pd.DataFrame, np.ndarray, str, 
     target = table.columns[-1]
     if arguments.target is not None:
         target = find_column(table, arguments.target, "--target")
-    task, is_known, y = read_target(table.pop(target), arguments)
+    labels = named["categorical"] + [target] * (arguments.task == "classification")
+    X = plain_cells(table, arguments, labels)
+    is_known = X[target] != ""
+    if not is_known.any():
+        raise ValueError(f"The target {target!r} is empty. Choose another with --target NAME.")
     if not is_known.all():
         rows = table.index[~is_known].tolist()
         note(f"Left out the data rows in which {target!r} is empty: {listing(rows, 5)}.")
-        table = table[is_known]
+        X = X[is_known]
+    task, y = read_target(table[target][is_known], X.pop(target), arguments)
     encoder = BitEncoder(
-        categorical=[name for name in named["categorical"] if name in table],
-        continuous=[name for name in named["continuous"] if name in table],
+        categorical=[name for name in named["categorical"] if name in X],
+        continuous=[name for name in named["continuous"] if name in X],
         case_sensitive=bool(arguments.case_sensitive),
     )
-    return read_inputs(table, arguments, named["categorical"]), y, task, target, encoder
+    return X, y, task, target, encoder
 
 
 def _note_words_among_numbers(encoder: BitEncoder) -> None:
     for name, code in zip(encoder.column_names_, encoder.codes_, strict=True):
-        if code.thresholds and (words := [one for one in code.categories if one is not None]):
+        if code.thresholds and (words := [word for word in code.categories if word is not None]):
             note(
                 f"Column {name!r} holds numbers, but also {listing(words, 3)}, read as categories."
             )
@@ -130,7 +135,7 @@ def _note_words_among_numbers(encoder: BitEncoder) -> None:
 
 def _note_row_numbers(X: pd.DataFrame, encoder: BitEncoder) -> None:
     for (name, column), code in zip(X.items(), encoder.codes_, strict=True):
-        if code.thresholds and column.dtype.kind == "f" and (np.diff(column) == 1).mean() > 0.9:
+        if code.thresholds and (np.diff(numbers_in(column)) == 1).mean() > 0.9:
             note(
                 f"Column {name!r} counts the rows. If the table is sorted, it gives the target "
                 f"away and both scores are too high; --ignore {name!r} leaves it out."
@@ -144,7 +149,9 @@ def _strongest_terms(model: Any) -> tuple[list[dict[str, Any]], str]:
     except ValueError as error:
         return [], f"Strongest terms: not listed. {error}"
     effects = explanation.effects[:_TERMS_SHOWN]
-    return [one.to_dict() for one in effects], explanation.describe("Strongest terms", effects)
+    return [effect.to_dict() for effect in effects], explanation.describe(
+        "Strongest terms", effects
+    )
 
 
 def _as_text(report: dict[str, Any], is_guessed: bool) -> str:

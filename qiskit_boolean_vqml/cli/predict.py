@@ -8,10 +8,9 @@ import pandas as pd
 
 from ..estimators.encoding.encoder import BitEncoder
 from ..io.model_files import load
-from .columns import read_inputs
 from .console import check_output, counted, listing, note, suggestion
-from .misreads import check_header_is_not_data
-from .reading import find_column, match_columns, read_table
+from .notation import plain_cells
+from .reading import check_header_is_not_data, find_column, match_columns, read_table
 from .writing import write_table
 
 _DEFAULT_SHOTS = 4096
@@ -71,12 +70,12 @@ def _inputs(table: pd.DataFrame, encoder: BitEncoder, arguments: Namespace) -> A
         {name: table[column] if code.num_bits else "" for name, column, code in triples},
         index=table.index,
     )
-    as_text = [
+    labels = [
         name
         for name, _, code in triples
-        if not code.scale and any(isinstance(one, str) for one in code.categories)
+        if not code.scale and any(isinstance(level, str) for level in code.categories)
     ]
-    X = read_inputs(used, arguments, as_text)
+    X = plain_cells(used, arguments, labels)
     return X if has_names else X.to_numpy()
 
 

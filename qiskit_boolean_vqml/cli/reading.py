@@ -1,64 +1,41 @@
-"""Reading a table file as text cells under their column names.
+"""Reading a table file as text cells under their column names."""
 
-Nothing is guessed. A file that the options do not fit is refused, with the options that would.
-"""
-
+import re
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 
 from ..estimators.encoding.cells import fold, tidy
 from .console import listing, note, suggestion
-from .misreads import (
-    check_cells,
-    check_columns_are_split,
-    check_footer,
-    check_header_comes_once,
-    check_header_has_one_row,
-    delimiter_of,
-    is_workbook,
-    layout_remedy,
-    title_remedy,
-)
+from .parsing import ROWS_INSPECTED, parse_file
 
-_OTHER_FORMATS = (".xls", ".ods", ".numbers", ".parquet", ".json", ".gz", ".zip")
+_NUMBER = re.compile(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|average|mean):?", re.IGNORECASE)
 
 
 def read_table(path: Path, options: Namespace) -> pd.DataFrame:
     """Return the cells as written, without blank rows, indexed by data row from 1."""
-    if path.suffix.lower() in _OTHER_FORMATS:
-        raise ValueError(
-            f"{path} is not a table format that can be read. Save it as .csv or .xlsx."
-        )
-    grid = _read_workbook(path, options) if is_workbook(path) else _read_text(path, options)
-    grid = _without_blanks(grid)
-    if not is_workbook(path):
-        check_cells(grid, path, options)
-        if not options.delimiter:
-            check_columns_are_split(grid, path, options)
+    options.decimal = options.decimal or {".": ",", ",": "."}.get(options.thousands)
+    if options.thousands and options.decimal == options.thousands:
+        raise ValueError(f"--decimal and --thousands must differ, got {options.decimal!r} twice.")
+    grid = _without_blanks(parse_file(path, options))
     grid = grid.iloc[: max(0, len(grid) - (options.skip_footer or 0))]
     if options.header is False:
         # Position is all that names a column here, so an empty one keeps its place.
-        places = range(max(grid.columns, default=-1) + 1)
-        table = grid.reindex(columns=places, fill_value="").add_prefix("x")
+        positions = range(max(grid.columns, default=-1) + 1)
+        table = grid.reindex(columns=positions, fill_value="").add_prefix("x")
     else:
         table = _under_header(grid, path, options) if len(grid) else grid
     if table.empty:
         raise ValueError(f"{path} has no rows of data.")
     table.index = pd.RangeIndex(1, len(table) + 1)
     if options.skip_footer is None:
-        check_footer(table, path)
+        _check_footer(table, path)
     return table
-
-
-def decimal_mark(options: Namespace) -> str:
-    """Return the decimal mark that the options name or imply."""
-    return options.decimal or ("," if options.thousands == "." else ".")
 
 
 def find_column(table: pd.DataFrame, name: str, option: str) -> str:
@@ -81,60 +58,22 @@ def match_columns(table: pd.DataFrame, names: Sequence[str]) -> list[str | None]
     return [columns[0] if len(columns) == 1 else None for columns in found]
 
 
-def _read_text(path: Path, options: Namespace) -> pd.DataFrame:
-    try:
-        return pd.read_csv(
-            path.absolute(),  # never taken for a URL
-            sep=delimiter_of(path, options),
-            encoding=options.encoding,
-            skiprows=options.skip_rows,
-            header=None,
-            dtype=object,
-            na_filter=False,
-            skipinitialspace=True,
-            compression=None,
-        )
-    except pd.errors.EmptyDataError:
-        return pd.DataFrame()
-    except UnicodeError:
+def check_header_is_not_data(table: pd.DataFrame, path: Path, options: Namespace) -> None:
+    """Refuse a table whose column names look like one more row."""
+    names = list(table.columns)
+    counting = ([str(i) for i in range(start, start + len(names))] for start in (0, 1))
+    if options.header is not None or names in counting:
+        return
+
+    def is_like_data(name: str) -> bool:
+        cells = table[name].to_numpy()[:ROWS_INSPECTED]
+        return bool(_NUMBER.fullmatch(name)) or name in map(tidy, cells)
+
+    if is_like_data(names[-1]) and 2 * sum(map(is_like_data, names)) > len(names):
         raise ValueError(
-            f"{path} is not {options.encoding} text. Pass its encoding: --encoding cp1252 for a "
-            "CSV from Excel on Windows, or --encoding utf-16 for Excel's 'Unicode Text'."
-        ) from None
-    except pd.errors.ParserError as error:
-        reason = str(error).split("error: ")[-1].strip()
-        otherwise = "Look there for an unclosed quote, or a delimiter in a cell without quotes."
-        remedy = layout_remedy(path, options) or otherwise
-        raise ValueError(f"The rows of {path} do not line up ({reason}). {remedy}") from None
-
-
-def _read_workbook(path: Path, options: Namespace) -> pd.DataFrame:
-    try:
-        sheets = pd.read_excel(
-            path.absolute(),
-            sheet_name=None,
-            skiprows=options.skip_rows,
-            header=None,
-            dtype=object,
-            na_filter=False,
-            engine="openpyxl",
+            f"The first row of {path} looks like data: {listing(names)}. Pass --no-header if the "
+            "table has no column names, or --header if these are its names."
         )
-    except (BadZipFile, KeyError, SyntaxError):
-        raise ValueError(f"{path} is damaged or no workbook. Save it again as .xlsx.") from None
-    # A sheet with one row or column is a cover or a note, unless there is nothing else.
-    filled = [name for name, sheet in sheets.items() if min(sheet.shape) > 1] or list(sheets)[:1]
-    if options.sheet not in sheets and (options.sheet or len(filled) > 1):
-        raise ValueError(
-            f"{path} has the sheets {listing(list(sheets))}. Choose one with --sheet NAME."
-        )
-
-    def as_text(cell: object) -> str:
-        if isinstance(cell, float):
-            return "" if np.isnan(cell) else repr(cell).replace(".", decimal_mark(options))
-        return str(cell)
-
-    sheet = sheets[options.sheet or filled[0]]
-    return sheet.map(as_text).astype(object)
 
 
 def _without_blanks(grid: pd.DataFrame) -> pd.DataFrame:
@@ -144,7 +83,7 @@ def _without_blanks(grid: pd.DataFrame) -> pd.DataFrame:
     for label in columns:
         cells = grid[label].to_numpy()[blank]
         blank = blank[np.array([not cell.strip() for cell in cells], dtype=bool)]
-    return grid[columns].drop(index=blank) if len(blank) else grid[columns]
+    return grid[columns].drop(index=grid.index[blank]) if len(blank) else grid[columns]
 
 
 def _under_header(grid: pd.DataFrame, path: Path, options: Namespace) -> pd.DataFrame:
@@ -152,18 +91,59 @@ def _under_header(grid: pd.DataFrame, path: Path, options: Namespace) -> pd.Data
     if not all(names[1:]):
         raise ValueError(
             f"Column {names.index('', 1) + 1} of {path} has no name in the first row "
-            f"({listing(names, 4)}). {title_remedy(grid, path, options)}"
+            f"({listing(names, 4)}). Name every column, row labels too; or pass --skip-rows N if "
+            "a title comes first, or --no-header."
         )
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(
             f"{path} has several columns named {listing(repeated)}. Rename them, or pass "
             "--no-header if the first row is data."
         )
+    same = np.arange(1, len(grid))
+    for _, column in grid.items():
+        same = same[column.to_numpy()[same] == column.iloc[0]]
+    if len(same):
+        raise ValueError(
+            f"Data row {same[0]} of {path} repeats the first row. Delete the repeated header, or "
+            "pass --no-header if the first row is data."
+        )
     table = grid.iloc[1:].set_axis(names, axis=1)
-    check_header_comes_once(grid, path)
     if options.header is None:
-        check_header_has_one_row(table, path)
+        _check_header_has_one_row(table, path)
     if not names[0]:
         note("The first column has no name, so it is taken for row labels and left out.")
         return table.iloc[:, 1:]
     return table
+
+
+def _check_header_has_one_row(table: pd.DataFrame, path: Path) -> None:
+    """Refuse a first row of units or descriptions: text above numbers, and nothing like data."""
+    texts_above_numbers = []
+    for cells in zip(*table.head(ROWS_INSPECTED).to_numpy(), strict=True):
+        first, *rest = map(str.strip, cells)
+        if first and (first in rest or _NUMBER.fullmatch(first)):
+            return
+        if first and any(rest) and all(_NUMBER.fullmatch(cell) for cell in rest if cell):
+            texts_above_numbers.append(first)
+    if texts_above_numbers:
+        raise ValueError(
+            f"The row under the header of {path} has {listing(texts_above_numbers, 3)} above "
+            "numbers, like units. Delete that row, or pass --header if it is data."
+        )
+
+
+def _check_footer(table: pd.DataFrame, path: Path) -> None:
+    """Refuse last rows that are totals, or notes with only a first cell."""
+    tail = table.tail(ROWS_INSPECTED).to_numpy()
+    first_cells = Counter(tail[:, 0])
+    count = 0
+    for first, *rest in tail[:0:-1]:
+        is_note = len(rest) > 1 and not "".join(rest).strip()
+        if first_cells[first] > 1 or not (is_note or _TOTAL.fullmatch(first.strip())):
+            break
+        count += 1
+    if count:
+        raise ValueError(
+            f"{path} ends with totals or notes, from {tail[-count, 0]!r} on. Pass --skip-footer "
+            f"{count} to leave them out, or --skip-footer 0 if they are data."
+        )
