@@ -93,13 +93,14 @@ def _sniff_delimiter(head: str, path: Path) -> str:
     except csv.Error:  # the rows are uneven
         delimiter = max(counts, key=counts.__getitem__)
     if delimiter not in header and (
-        2 * counts[delimiter] < len(lines) or all(re.fullmatch(r"[-+\d.]+,?\d*", r) for r in rows)
+        2 * counts[delimiter] <= len(lines) or all(re.fullmatch(r"[-+\d.]+,?\d*", r) for r in rows)
     ):
         return "\t"  # one column, whose cells may hold commas
     rival = next((mark for mark in counts if mark != "," and counts[mark] >= counts[","]), None)
     if delimiter != "," or not rival:
         return delimiter
-    if rival == "\t":  # no tab is there by chance
+    # No tab is there by chance, but the commas of "mass, kg" and "1,5" are.
+    if rival == "\t" or "," not in re.sub(r", |(?<=\d),\d", "", sample):
         return rival
     raise ValueError(
         f"Both ',' and {rival!r} split the rows of {path}. Pass --delimiter {rival!r} or "

@@ -73,7 +73,8 @@ def _labels(codes: Indices, cells: np.ndarray, name: str, options: Namespace) ->
     label_of = {}
     for group in groups.values():
         fewest = max(
-            _FEWEST_DELIBERATE_ROWS, _LEAST_DELIBERATE_FRACTION * sum(map(counts.get, group))
+            _FEWEST_DELIBERATE_ROWS,
+            _LEAST_DELIBERATE_FRACTION * sum(counts[cell] for cell in group),
         )
         classes: dict[str, list[str]] = {}
         for cell in group:

@@ -105,7 +105,7 @@ def test_the_message_names_the_option_that_works(tmp_path, content, given, remed
         (text([ROWS[0], ["", "cm", "EUR"], *ROWS[1:]]), "'cm', 'EUR' above numbers.*--header"),
         (text().replace("ü", "u").encode("utf-16-le"), "--encoding utf-16-le"),
         (text([ROWS[0], *(["r", *row] for row in ROWS[1:])]), "Name every column, row labels too"),
-        ("mass, kg;y\n1,5;u\n2,5;v\n", "Both ',' and ';' split"),
+        ("lat;lon,y\n1;5,u\n2;5,v\n", "Both ',' and ';' split"),
         ('a,b,y\n"1,5",2.5,u\n2,3,v\n', "'a' has '1,5'.*in one way.*--categorical 'a'"),
         ('a,y\n"1,500",u\n2,v\n', "--decimal ',' if .* --thousands ','"),
         (gzip.compress(text().encode(), mtime=0)[:-9], "cut short"),
@@ -197,6 +197,11 @@ def test_a_single_column_is_not_split(tmp_path, cells, copies):
 def test_a_decimal_comma_in_one_column_settles_the_others(tmp_path):
     X, _, _ = read_text(tmp_path, "a\tb\ty\n1.234\t0,5\tu\n987\t1,250\tv\n")
     assert X.to_dict("list") == {"a": ["1234", "987"], "b": ["0.5", "1.250"]}
+
+
+def test_commas_in_every_line_do_not_hide_the_semicolons(tmp_path):
+    X, _, _ = read_text(tmp_path, "mass, kg;y\n1,5;u\n2,25;v\n")
+    assert X.to_dict("list") == {"mass, kg": ["1.5", "2.25"]}
 
 
 def test_arff(tmp_path):
