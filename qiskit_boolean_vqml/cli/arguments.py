@@ -62,7 +62,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         type=_fraction,
         default=0.25,
         metavar="FRACTION",
-        help="the share of the rows held out for the score (default: 0.25)",
+        help="the fraction of the rows held out for the score (default: 0.25)",
     )
     add("--no-refit", action="store_true", help="save the scored model instead of refitting")
 
@@ -73,6 +73,8 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         ("--continuous", "give this column's numbers thresholds"),
     ):
         add(flag, action="append", default=[], metavar="NAME", help=f"{purpose} (repeatable)")
+    add("--group", metavar="NAME", help="hold out rows together that agree in this column")
+    add("--weight", metavar="NAME", help="this column holds each row's count or sample weight")
     add(
         "--case-sensitive",
         action=argparse.BooleanOptionalAction,

@@ -16,8 +16,8 @@ from ..estimators.encoding.encoder import BitEncoder, MergedCaseWarning, UnseenV
 from ..estimators.explanations import explain
 from ..estimators.regressor import BooleanRegressor
 from .console import check_output, counted, listing, note
-from .holdout import forest_score, guess_score, split_rows
-from .notation import numbers_in, plain_cells
+from .holdout import Sample, constant_score, forest_score, hold_out
+from .notation import distinct_cells, numbers_in, plain_cells
 from .reading import check_header_is_not_data, find_column, read_table
 from .target import read_target
 
@@ -28,9 +28,9 @@ _MODEL_OPTIONS = ("model", "embedding", "solver", "max_qubits")
 def run(arguments: Namespace) -> None:
     """Fit on some rows, score on the others, and save a model if asked."""
     check_output(arguments.output, arguments.table)
-    X, y, task, target, encoder = _read_problem(arguments)
+    data, task, target, encoder = _read_problem(arguments)
     is_classification = task == "classification"
-    train, test = split_rows(y, is_classification, arguments.test_size, arguments.seed)
+    train, test = hold_out(data, is_classification, arguments.test_size, arguments.seed)
     chosen = {name: getattr(arguments, name) for name in _MODEL_OPTIONS}
     model = (BooleanClassifier if is_classification else BooleanRegressor)(
         encoder=encoder,
@@ -41,44 +41,46 @@ def run(arguments: Namespace) -> None:
     if arguments.case_sensitive is False:
         warnings.simplefilter("ignore", MergedCaseWarning)
     start = time.perf_counter()
-    model.fit(X.iloc[train], y[train])
+    model.fit(train.X, train.y, train.weights, train.groups)
     seconds = time.perf_counter() - start
     with warnings.catch_warnings(action="ignore", category=UnseenValueWarning):
-        score = model.score(X.iloc[test], y[test])
-        baseline = forest_score(
-            model.encoder_, X, y, train, test, is_classification, arguments.seed
-        )
+        score = model.score(test.X, test.y, test.weights)
+        baseline = forest_score(model.encoder_, train, test, is_classification, arguments.seed)
     is_refitted = bool(arguments.output) and not arguments.no_refit
     if is_refitted:
-        model = clone(model).fit(X, y)
+        model = clone(model).fit(data.X, data.y, data.weights, data.groups)
     if arguments.output:
         model.save(arguments.output)
 
     _note_words_among_numbers(model.encoder_)
-    _note_row_numbers(X, model.encoder_)
+    _note_row_numbers(data.X, model.encoder_)
     terms, terms_as_text = _strongest_terms(model)
     column_bits = model.encoder_.column_bits_
     report = {
         "task": task,
         "target": target,
         "classes": model.classes_.tolist() if is_classification else None,
-        "rows": len(y),
-        "train_rows": len(train),
-        "test_rows": len(test),
-        "columns": X.shape[1],
-        "unused_columns": [name for name, bits in zip(X, column_bits, strict=True) if not bits],
+        "rows": len(data.y),
+        "train_rows": int(train.counts.sum()),
+        "test_rows": int(test.counts.sum()),
+        "group": arguments.group,
+        "weight": arguments.weight,
+        "columns": data.X.shape[1],
+        "unused_columns": [
+            name for name, bits in zip(data.X, column_bits, strict=True) if not bits
+        ],
         "bits": sum(map(len, column_bits)),
         "metric": "accuracy" if is_classification else "r2",
         "score": float(score),
         "baseline": "random forest",
         "baseline_score": baseline,
-        "constant_score": guess_score(y[train], y[test], is_classification),
+        "constant_score": constant_score(train, test, is_classification),
         "fit_seconds": round(seconds, 3),
         "seed": arguments.seed,
         "qubits": model.qnn_.num_qubits,
         "members": len(model.qnn_.members),
         "weights": model.qnn_.num_weights,
-        "model_rows": len(y) if is_refitted else len(train),
+        "model_rows": len(data.y) if is_refitted else int(train.counts.sum()),
         "model_file": arguments.output and str(arguments.output),
         "strongest_terms": terms,
     }
@@ -88,7 +90,7 @@ def run(arguments: Namespace) -> None:
         print(_as_text(report, is_guessed=not arguments.task), terms_as_text, sep="\n\n")
 
 
-def _read_problem(arguments: Namespace) -> tuple[pd.DataFrame, np.ndarray, str, str, BitEncoder]:
+def _read_problem(arguments: Namespace) -> tuple[Sample, str, str, BitEncoder]:
     if arguments.example:
         table = pd.concat(tic_tac_toe(), axis=1)
     else:
@@ -98,31 +100,56 @@ def _read_problem(arguments: Namespace) -> tuple[pd.DataFrame, np.ndarray, str, 
         option: [find_column(table, name, f"--{option}") for name in getattr(arguments, option)]
         for option in ("ignore", "categorical", "continuous")
     }
-    table = table.drop(columns=named["ignore"])
-    if table.shape[1] < 2:
+    group, weight, target = (
+        None if name is None else find_column(table, name, f"--{option}")
+        for option in ("group", "weight", "target")
+        for name in [getattr(arguments, option)]
+    )
+    roles = [name for name in (group, weight, target) if name]
+    if len(set(roles)) < len(roles):
+        raise ValueError("--target, --group and --weight must name different columns.")
+    inputs = [name for name in table if name not in (*named["ignore"], *roles)]
+    if len(inputs) + bool(target) < 2:
         raise ValueError(
             f"Fitting needs a target and at least one more column, but the table has only "
-            f"{listing(list(table)) or 'ignored ones'}. If it is not split, pass --delimiter."
+            f"{listing(list(table))}. If it is not split, pass --delimiter."
         )
-    target = table.columns[-1]
-    if arguments.target is not None:
-        target = find_column(table, arguments.target, "--target")
+    target = target or inputs.pop()
     labels = named["categorical"] + [target] * (arguments.task == "classification")
-    X = plain_cells(table, arguments, labels)
-    is_known = X[target] != ""
-    if not is_known.any():
+    X = plain_cells(table[[*inputs, target, *filter(None, [weight])]], arguments, labels)
+    is_kept = (X[target] != "").to_numpy()
+    if not is_kept.any():
         raise ValueError(f"The target {target!r} is empty. Choose another with --target NAME.")
-    if not is_known.all():
-        rows = table.index[~is_known].tolist()
+    if not is_kept.all():
+        rows = table.index[~is_kept].tolist()
         note(f"Left out the data rows in which {target!r} is empty: {listing(rows, 5)}.")
-        X = X[is_known]
-    task, y = read_target(table[target][is_known], X.pop(target), arguments)
+        X = X[is_kept]
+    weights = groups = None
+    if weight:
+        weights = numbers_in(X[weight])
+        is_valid = np.isfinite(weights) & (weights >= 0) & weights.any()
+        _check_cells(X.pop(weight), is_valid, "--weight needs numbers from 0 up, and not all 0")
+        X, weights = X[weights > 0], weights[weights > 0]
+    if group:
+        groups, cells = distinct_cells(table[group][X.index], arguments)
+        _check_cells(
+            table[group][X.index], cells[groups] != "", "--group needs a label in each row"
+        )
+    task, y = read_target(table[target][X.index], X.pop(target), arguments)
     encoder = BitEncoder(
         categorical=[name for name in named["categorical"] if name in X],
         continuous=[name for name in named["continuous"] if name in X],
         case_sensitive=bool(arguments.case_sensitive),
     )
-    return X, y, task, target, encoder
+    return Sample(X, y, weights, groups, np.ones(len(y), dtype=np.int64)), task, target, encoder
+
+
+def _check_cells(column: pd.Series, is_valid: np.ndarray, rule: str) -> None:
+    if not is_valid.all():
+        row = column.index[is_valid.argmin()]
+        raise ValueError(
+            f"Column {column.name!r} has {column[row]!r} in data row {row}, but {rule}."
+        )
 
 
 def _note_words_among_numbers(encoder: BitEncoder) -> None:
@@ -165,6 +192,9 @@ def _as_text(report: dict[str, Any], is_guessed: bool) -> str:
     )
     data = f"{rows}; {columns} as {bits}"
     data += f"; unused (constant or identifiers): {listing(unused)}" if unused else ""
+    data += "".join(
+        f"; {role}s from {report[role]!r}" for role in ("group", "weight") if report[role]
+    )
     is_refitted = report["model_rows"] == report["rows"]
     trained_on = f"all {rows}" if is_refitted else counted(report["train_rows"], "row")
     return "\n".join(

@@ -72,10 +72,8 @@ def _labels(codes: Indices, cells: np.ndarray, name: str, options: Namespace) ->
     may_part = options.case_sensitive is None and not any(map(_is_one_word, groups.values()))
     label_of = {}
     for group in groups.values():
-        fewest = max(
-            _FEWEST_DELIBERATE_ROWS,
-            _LEAST_DELIBERATE_FRACTION * sum(counts[cell] for cell in group),
-        )
+        rows = sum(counts[cell] for cell in group)
+        fewest = max(min(_FEWEST_DELIBERATE_ROWS, rows / 4), _LEAST_DELIBERATE_FRACTION * rows)
         classes: dict[str, list[str]] = {}
         for cell in group:
             key = _key(cell, True)

@@ -12,8 +12,7 @@ from qiskit import qasm3, qpy
 from qiskit.quantum_info import SparsePauliOp, Statevector
 
 from qiskit_boolean_vqml import BitEncoder, load
-from qiskit_boolean_vqml.cli import main, predict
-from qiskit_boolean_vqml.cli.holdout import split_rows
+from qiskit_boolean_vqml.cli import fit, main, predict
 from qiskit_boolean_vqml.estimators import anova
 
 LABELS = np.array(["007", "NA", "None", "=1+1"])
@@ -48,6 +47,24 @@ def fitted(tmp_path_factory):
     return table, folder / "table.csv", folder / "model.json"
 
 
+@pytest.fixture
+def sides(monkeypatch):
+    """The training and test rows of the last fit."""
+    found, hold_out = [], fit.hold_out
+
+    def record(*arguments):
+        found[:] = hold_out(*arguments)
+        return found
+
+    monkeypatch.setattr(fit, "hold_out", record)
+    return found
+
+
+def report_on(run, table, folder, *options):
+    table.to_csv(folder / "table.csv", index=False)
+    return json.loads(run("fit", folder / "table.csv", "--json", *options))
+
+
 def as_table(printed):
     return pd.read_csv(io.StringIO(printed), dtype=str, na_filter=False)
 
@@ -67,31 +84,77 @@ def test_the_example_beats_guessing(run):
     assert report["constant_score"] == pytest.approx(626 / 958, abs=0.01)
 
 
-def test_the_score_comes_from_rows_that_nothing_was_fitted_on(run, tmp_path, monkeypatch):
+def test_the_score_comes_from_rows_that_nothing_was_fitted_on(run, tmp_path, monkeypatch, sides):
     rng = np.random.default_rng(1)
     table = pd.DataFrame({"a": rng.normal(size=80), "b": rng.integers(0, 2, 80)})
     table["y"] = 3 * table["b"] + rng.normal(size=80)
     table.to_csv(path := tmp_path / "table.csv", index=False)
-    sizes, fit = [], BitEncoder.fit
+    sizes, learn = [], BitEncoder.fit
     monkeypatch.setattr(
-        BitEncoder, "fit", lambda s, X, *a, **k: sizes.append(len(X)) or fit(s, X, *a, **k)
+        BitEncoder, "fit", lambda s, X, *a, **k: sizes.append(len(X)) or learn(s, X, *a, **k)
     )
 
     saving = ("fit", path, "--json", "--seed", 5, "-o", tmp_path / "model.json")
     report = json.loads(run(*saving, "--no-refit"))
     assert (report["task"], report["model_rows"], sizes) == ("regression", 60, [60])
-    held_out = table.iloc[split_rows(table["y"].to_numpy(), False, 0.25, 5)[1]]
+    held_out = table.iloc[sides[1].X.index - 1]
     score = load(tmp_path / "model.json").score(held_out[["a", "b"]], held_out["y"])
     assert report["score"] == pytest.approx(score)
     refitted = json.loads(run(*saving))
     assert (refitted["score"], refitted["model_rows"], sizes[-1]) == (report["score"], 80, 80)
 
 
-def test_every_class_is_trained_on():
-    y = np.repeat(np.arange(12), [40, 20, *[1] * 10])
-    train, test = split_rows(y, True, 0.25, 0)
-    assert set(y[train]) == set(y)
-    np.testing.assert_allclose(np.bincount(y[test]), [10, 5], atol=1)
+def test_every_class_is_trained_on(run, tmp_path, sides):
+    y = np.repeat(list("abcdefghij"), [40, 20, *[1] * 8])
+    report_on(run, pd.DataFrame({"x": np.arange(68) / 8, "y": y}), tmp_path)
+    assert set(sides[0].y) == set(y)
+    np.testing.assert_allclose(np.unique(sides[1].y, return_counts=True)[1], [10, 5], atol=1)
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_copied_rows_do_not_flatter_the_scores(run, tmp_path, has_ids):
+    coins = np.random.default_rng(0).integers(0, 2, (160, 21))
+    table = pd.DataFrame(np.tile(coins, (3, 1))).add_prefix("c")
+    if has_ids:
+        table.insert(0, "id", range(480))
+    report = report_on(run, table, tmp_path)
+    assert max(report["score"], report["baseline_score"]) < 0.7
+
+
+def test_groups_are_held_out_whole(run, tmp_path, sides):
+    rng = np.random.default_rng(0)
+    patient = np.arange(120).repeat(4)
+    table = pd.DataFrame(rng.integers(0, 2, (120, 21))[patient]).add_prefix("c")
+    table.insert(0, "visit", np.tile(list("abcd"), 120))
+    table["patient"] = patient
+    report = report_on(run, table, tmp_path, "--group", "patient", "-o", tmp_path / "m.json")
+    assert (report["target"], report["columns"], report["test_rows"]) == ("c20", 21, 120)
+    assert not set(patient[sides[0].X.index - 1]) & set(patient[sides[1].X.index - 1])
+    assert max(report["score"], report["baseline_score"]) < 0.75
+    assert "patient" not in load(tmp_path / "m.json").feature_names_in_
+
+
+def test_counts_score_like_the_rows_they_count(run, tmp_path):
+    cells = [(a, b, y) for a in "pqrs" for b in "mf" for y in ("no", "yes")]
+    table = pd.DataFrame(cells, columns=["a", "b", "y"])
+    table["n"] = np.where(table.b == "f", [200, 800] * 8, [1400, 600] * 8) + np.arange(16)
+    report = report_on(run, table, tmp_path, "--weight", "n", "-o", tmp_path / "m.json")
+    assert report["train_rows"] + report["test_rows"] == table.n.sum()
+    scores = [report[key] for key in ("score", "baseline_score", "constant_score")]
+    np.testing.assert_allclose(scores, [2200 / 3000, 2200 / 3000, 1600 / 3000], atol=0.025)
+    chances = load(tmp_path / "m.json").predict_proba(table.loc[[0, 2], ["a", "b"]])
+    np.testing.assert_allclose(chances[:, 1], [0.3, 0.8], atol=0.03)
+
+
+def test_bad_groups_and_weights_are_named(run, tmp_path):
+    (path := tmp_path / "t.csv").write_text("a,w,g,all,y\np,1,x,k,u\nq,-2,,k,v\np,1,z,k,u\n")
+    for expected, options in {
+        "'w' has '-2' in data row 2": ("--weight", "w"),
+        "'g' has '' in data row 2": ("--group", "g"),
+        "form 1 independent group": ("--group", "all"),
+        "different columns": ("--group", "y", "--target", "y"),
+    }.items():
+        assert expected in run("fit", path, *options, code=1)
 
 
 def test_the_report_says_what_was_done(run, fitted):

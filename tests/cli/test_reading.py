@@ -28,8 +28,8 @@ SEMICOLONS = text(delimiter=";")
 
 def read(path, options=""):
     arguments = build_parser().parse_args(["fit", str(path), *shlex.split(options)])
-    X, y, task, *_ = _read_problem(arguments)
-    return X, y.tolist(), task
+    data, task, *_ = _read_problem(arguments)
+    return data.X, data.y.tolist(), task
 
 
 def read_text(tmp_path, content, options="", name="table.csv"):
