@@ -1,7 +1,8 @@
 from .datasets import tic_tac_toe as tic_tac_toe
 from .estimators.classifier import BooleanClassifier as BooleanClassifier
+from .estimators.encoding.code_fitting import MergedCaseWarning as MergedCaseWarning
+from .estimators.encoding.code_fitting import UnusedColumnWarning as UnusedColumnWarning
 from .estimators.encoding.encoder import BitEncoder as BitEncoder
-from .estimators.encoding.encoder import MergedCaseWarning as MergedCaseWarning
 from .estimators.encoding.encoder import UnseenValueWarning as UnseenValueWarning
 from .estimators.explanations import explain as explain
 from .estimators.regressor import BooleanRegressor as BooleanRegressor

@@ -12,7 +12,8 @@ from sklearn.base import clone
 
 from ..datasets import tic_tac_toe
 from ..estimators.classifier import BooleanClassifier
-from ..estimators.encoding.encoder import BitEncoder, MergedCaseWarning, UnseenValueWarning
+from ..estimators.encoding.code_fitting import MergedCaseWarning
+from ..estimators.encoding.encoder import BitEncoder, UnseenValueWarning
 from ..estimators.explanations import explain
 from ..estimators.regressor import BooleanRegressor
 from .console import check_output, counted, listing, note
@@ -139,7 +140,7 @@ def _read_problem(arguments: Namespace) -> tuple[Sample, str, str, BitEncoder]:
     encoder = BitEncoder(
         categorical=[name for name in named["categorical"] if name in X],
         continuous=[name for name in named["continuous"] if name in X],
-        case_sensitive=bool(arguments.case_sensitive),
+        case_sensitive=arguments.case_sensitive,
     )
     return Sample(X, y, weights, groups, np.ones(len(y), dtype=np.int64)), task, target, encoder
 
@@ -153,7 +154,7 @@ def _check_cells(column: pd.Series, is_valid: np.ndarray, rule: str) -> None:
 
 
 def _note_words_among_numbers(encoder: BitEncoder) -> None:
-    for name, code in zip(encoder.column_names_, encoder.codes_, strict=True):
+    for name, code in zip(encoder.code_names_, encoder.codes_, strict=True):
         if code.thresholds and (words := [word for word in code.categories if word is not None]):
             note(
                 f"Column {name!r} holds numbers, but also {listing(words, 3)}, read as categories."
@@ -161,7 +162,8 @@ def _note_words_among_numbers(encoder: BitEncoder) -> None:
 
 
 def _note_row_numbers(X: pd.DataFrame, encoder: BitEncoder) -> None:
-    for (name, column), code in zip(X.items(), encoder.codes_, strict=True):
+    for index, code in zip(encoder.code_columns_, encoder.codes_, strict=True):
+        name, column = X.columns[index], X.iloc[:, index]
         if code.thresholds and (np.diff(numbers_in(column)) == 1).mean() > 0.9:
             note(
                 f"Column {name!r} counts the rows. If the table is sorted, it gives the target "

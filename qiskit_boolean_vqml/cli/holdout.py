@@ -12,7 +12,6 @@ from .._utils.compiled.threads import num_threads
 from ..estimators.encoding.encoder import BitEncoder
 from ..learning.splitting import observations, split_rows
 from .console import note
-from .notation import numbers_in
 
 MOST_ROWS_PER_TREE = 50_000
 _FEWEST_ROWS = 2
@@ -76,11 +75,13 @@ def forest_score(
     X = pd.concat([train.X, test.X])
     bits = encoder.transform(X)
     features = []
-    for name, code, indices in zip(X, encoder.codes_, encoder.column_bits_, strict=True):
+    codes = dict(zip(encoder.code_columns_, encoder.codes_, strict=True)).values()
+    for name, code, indices in zip(X, codes, encoder.column_bits_, strict=True):
         features.append(bits[:, indices[len(code.thresholds) :]])
         if code.scale:
             largest = np.finfo(np.float32).max / len(X)
-            features.append(numbers_in(X[name]).clip(-largest, largest)[:, None])
+            cells, values = code.scale.read(X[name], name)
+            features.append(values.numbers.clip(-largest, largest)[cells, None])
     inputs = np.hstack(features, dtype=np.float32)
     if not inputs.size:
         return constant_score(train, test, is_classification)

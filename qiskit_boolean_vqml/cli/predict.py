@@ -59,20 +59,20 @@ def _inputs(table: pd.DataFrame, encoder: BitEncoder, arguments: Namespace) -> A
             )
         note("Columns are matched by position, as the model or the table has no names.")
         found = list(table.columns)
-    triples = list(zip(names, found, encoder.codes_, strict=True))
-    if absent := [name for name, column, code in triples if column is None and code.num_bits]:
+    triples = list(zip(names, found, encoder.column_bits_, strict=True))
+    if absent := [name for name, column, bits in triples if column is None and bits]:
         raise ValueError(
             f"{arguments.table} lacks the model's columns {listing(absent)}; it has "
             f"{listing(list(table))}.{suggestion(absent[0], set(table) - set(found))}"
             + ("" if any(found) else " See --delimiter, --skip-rows and --no-header.")
         )
     used = pd.DataFrame(
-        {name: table[column] if code.num_bits else "" for name, column, code in triples},
+        {name: table[column] if bits else "" for name, column, bits in triples},
         index=table.index,
     )
     labels = [
         name
-        for name, _, code in triples
+        for name, code in zip(encoder.code_names_, encoder.codes_, strict=True)
         if not code.scale and any(isinstance(level, str) for level in code.categories)
     ]
     X = plain_cells(used, arguments, labels)

@@ -221,7 +221,7 @@ def explain(
         spectra, outputs, unit = [model.truncate(max_degree)], ["value"], "value"
     elif isinstance(model, BooleanEstimator):
         check_is_fitted(model)
-        codes, own_names = model.encoder_.codes_, model.encoder_.column_names_
+        codes, own_names = model.encoder_.codes_, model.encoder_.code_names_
         units = zip(model.output_scale_.tolist(), model.output_offset_.tolist(), strict=True)
         spectra = [
             model.qnn_.spectrum(model.weights_, output=i, max_degree=max_degree) * scale + offset

@@ -55,9 +55,9 @@ def load_estimator(stored: dict[str, Any]) -> Any:
     model = _with_options(CLASSES[stored["kind"]], stored["options"])
     if stored["kind"] == "encoder":
         model.codes_ = tuple(map(load_code, stored["columns"]))
-        model.n_features_in_ = len(model.codes_)
+        model.n_features_in_ = len(model.column_bits_)
         if stored["names"] is not None:
-            pairs = zip(stored["names"], model.codes_, strict=True)
+            pairs = zip(stored["names"], model.column_bits_, strict=True)
             model.feature_names_in_ = np.array([str(name) for name, _ in pairs], dtype=object)
         return model
 

@@ -250,7 +250,7 @@ def test_notes_on_columns_that_mislead(fitted, tmp_path, capsys):
         main(["fit", str(path), "--target", "label"])
         notes = capsys.readouterr().err
         assert "--ignore 'id'" in notes
-        assert "--case-sensitive" in notes
+        assert "gene" not in notes
         main(["fit", str(path), "--target", "label", "--ignore", "id", "--no-case-sensitive"])
         assert not capsys.readouterr().err
 

@@ -16,9 +16,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from qiskit_boolean_vqml import BooleanClassifier, BooleanRegressor
 
 EXEMPTIONS = {
-    "check_sample_weight_equivalence_on_dense_data": (
+    f"check_sample_weight_equivalence_on_{form}_data": (
         "A weighted row stays whole in one validation fold, while its copies spread over several."
     )
+    for form in ("dense", "sparse")
 }
 X = np.random.default_rng(0).integers(0, 2, (120, 5))
 Y = X[:, 0] ^ X[:, 3]

@@ -1,15 +1,27 @@
+import datetime
 import io
-import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import estimator_checks
 
-from qiskit_boolean_vqml import BitEncoder
+from qiskit_boolean_vqml import (
+    BitEncoder,
+    BooleanClassifier,
+    BooleanRegressor,
+    MergedCaseWarning,
+    UnseenValueWarning,
+    UnusedColumnWarning,
+)
 from qiskit_boolean_vqml.datasets import tic_tac_toe
-from qiskit_boolean_vqml.estimators.encoding.encoder import MergedCaseWarning, UnseenValueWarning
+
+pytestmark = [
+    pytest.mark.filterwarnings(f"error::qiskit_boolean_vqml.{name}")
+    for name in ("UnusedColumnWarning", "MergedCaseWarning")
+]
 
 
 def column(*cells):
@@ -73,7 +85,7 @@ def test_categories_match_one_hot_encoding():
         (None, np.nan, "", "  ", pd.NA),
     ],
 )
-def test_spellings_do_not_split_a_category(spellings):
+def test_rare_spellings_do_not_split_a_category(spellings):
     bits = BitEncoder().fit_transform(np.array(column("p", "q", "r", *spellings), dtype=object))
     assert bits.shape[1] == 4
     assert len(np.unique(bits[3:], axis=0)) == 1
@@ -84,30 +96,210 @@ def test_lookalikes_stay_apart():
     cells = ("NA", "None", "missing", None, "1_2", "12", str(2**60), str(2**60 + 1))
     assert len(np.unique(BitEncoder().fit_transform(column(*cells)), axis=0)) == len(cells)
     genotypes = column("AA", "Aa", "aa")
-    with pytest.warns(UserWarning, match="differ only in case"):
-        BitEncoder().fit(genotypes)
+    assert names(BitEncoder().fit(genotypes)) == ["x0=Aa", "x0=aa"]
     assert names(BitEncoder(case_sensitive=True).fit(genotypes)) == ["x0=AA", "x0=Aa", "x0=aa"]
 
 
 @pytest.mark.parametrize(
-    ("rows", "is_reported"),
+    "spellings",
     [
-        ({"AA": 160, "Aa": 36, "aa": 2, "--": 9}, True),
-        ({"AaBbCc": 20, "AABBCC": 20, "aabbcc": 20, "none": 20}, True),
-        ({"a": 30, "A": 30, "b": 30, "c": 30}, True),
-        ({"Y": 300, "y": 3, "N": 300}, False),
-        ({"AA": 30, " AA": 30, "AB": 30}, False),
-        ({"Yes": 30, "yes": 30, "No": 30, "no": 30}, False),
-        ({"New York": 30, "NEW YORK": 30, "new york": 30, "Oslo": 30}, False),
+        ("AA", "Aa", "aa", "--"),
+        ("Pax6", "PAX6", "Sox2", "SOX2"),
+        ("Polish", "polish"),
+        ("3.1", "3.10", "3.9", "3.2", "3.20"),
+        ("0731", "731", "00731", "V10"),
+        ("0", "00", "1", "01"),
     ],
 )
-def test_case_that_looks_deliberate_is_reported_once(rows, is_reported):
-    cells = np.repeat(list(rows), list(rows.values()))
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        BitEncoder().fit(np.c_[cells, cells, cells])
-        BitEncoder(case_sensitive=True).fit(cells[:, None])
-    assert [one.category for one in caught] == [MergedCaseWarning] * is_reported
-    assert all("'x0'" in str(one.message) and "2 more" in str(one.message) for one in caught)
+def test_common_spellings_stay_apart(spellings):
+    encoder = BitEncoder().fit(column(*spellings * 6))
+    bits = encoder.transform(column(*spellings))
+    assert len(np.unique(bits, axis=0)) == len(spellings)
+    assert len(set(names(encoder))) == bits.shape[1]
+    for group in encoder.exclusive_groups_:
+        assert bits[:, group].sum(axis=1).max() == 1
+
+
+def test_spellings_share_the_bit_of_their_value():
+    encoder = BitEncoder(handle_unknown="error").fit(column(*["yes", "yes", "Yes", "no"] * 5))
+    assert names(encoder) == ["x0=yes (any spelling)", "x0=Yes"]
+    bits = encoder.transform(column("yes", "Yes ", "YES", "NO"))
+    assert bits.tolist() == [[1, 0], [1, 1], [1, 0], [0, 0]]
+
+
+def test_typed_numbers_have_one_spelling():
+    assert names(BitEncoder().fit([[1, "a"], [1.0, "a"], [True, "a"], [0, "a"]] * 9)) == ["x0"]
+    encoder = BitEncoder().fit(column(*["1", "1.0", "1.0", "0"] * 9))
+    for cell in (1, 1.0, True):
+        assert encoder.transform(np.array([[cell]], dtype=object)).tolist() == [[1, 0]]
+
+
+def test_merging_deliberate_case_is_reported():
+    with pytest.warns(MergedCaseWarning, match="'Aa'.*'x0'"):
+        encoder = BitEncoder(case_sensitive=False).fit(column(*["AA", "Aa", "--"] * 9))
+    assert names(encoder) == ["x0=AA"]
+    BitEncoder(case_sensitive=False).fit(column(*["Yes", "yes", "No", "no"] * 9))
+
+
+DAYS = pd.Series(pd.date_range("2021-12-25", periods=15))
+HOURS = pd.Series(pd.to_timedelta(np.arange(15) * 3, "h"))
+SIZES = [f"s{(7 * rank) % 15}" for rank in range(15)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "eighth_cut"),
+    [
+        (DAYS, "2022-01-01"),
+        (DAYS.astype("datetime64[ns]"), "2022-01-01"),
+        (DAYS.dt.tz_localize("Asia/Tokyo"), "2022-01-01"),
+        (DAYS.dt.date, "2022-01-01"),
+        (DAYS.dt.to_period("D"), "2022-01-01"),
+        *[
+            (DAYS.dt.strftime(form), "2022-01-01")
+            for form in ("%Y-%m-%d", "%Y/%m/%dT01:00+01:00", "%d.%m.%Y", "%m/%d/%Y", "%b %d, %Y")
+        ],
+        (DAYS[0] + HOURS, "2021-12-25T22:30"),
+        (HOURS, "0 days 22:30:00"),
+        (HOURS.astype(str), "0 days 22:30:00"),
+        (pd.Series([datetime.timedelta(days=i - 7) for i in range(15)], dtype=object), "0 days"),
+        (pd.Series(2**62 + np.arange(15)), str(2**62 + 7)),
+        (pd.Series([str(10**30 + i) for i in range(15)]), str(10**30 + 7)),
+        (pd.Series(pd.Categorical(SIZES, SIZES, ordered=True)), SIZES[7]),
+        (pd.Series(pd.Categorical(range(0, -15, -1), range(0, -15, -1), ordered=True)), "-7"),
+    ],
+)
+def test_ordered_values_get_thresholds(cells, eighth_cut):
+    frame = cells.to_frame("x")
+    encoder = BitEncoder(handle_unknown="error").fit(frame.sample(frac=1, random_state=0))
+    assert names(encoder)[7] == f"x>{eighth_cut}"
+    for form in (frame, frame.astype(str)):
+        np.testing.assert_array_equal(encoder.transform(form), np.tri(15, 14, -1))
+
+
+def test_words_and_gaps_among_dates_are_categories():
+    encoder = BitEncoder().fit(column("2020-01-01", "2020-01-02", "2020-01-03", "never", None))
+    assert names(encoder) == ["x0>2020-01-01", "x0>2020-01-02", "x0=never", "x0 is missing"]
+    dates = np.array([["2030-01-01"], ["NaT"]], dtype="datetime64[D]")
+    assert encoder.transform(dates).tolist() == [[1, 1, 0, 0], [0, 0, 0, 1]]
+
+
+@pytest.mark.parametrize("more", [(), ("13/01/2024", "01/14/2024", "01/15/2024")])
+def test_ambiguous_dates_are_not_guessed(more):
+    with pytest.warns(UserWarning, match="'x0'.*day or the month"):
+        encoder = BitEncoder().fit(column("01/02/2024", "02/01/2024", "03/01/2024", *more))
+    assert encoder.ordered_groups_ == ()
+
+
+@pytest.mark.parametrize(
+    ("letters", "length"),
+    [("01", 4), ("01", 400), ("012", 7), ("acgu", 3), ("xob", 9), ("ACDEFGHIKLMNPQRSTVWY", 4)],
+)
+def test_sequences_encode_like_their_positions(letters, length):
+    sites = np.random.default_rng(0).choice(list(letters), (300, length))
+    encoder = BitEncoder().fit(joined := pd.DataFrame({"s": list(map("".join, sites))}))
+    apart = BitEncoder().fit(split := pd.DataFrame(sites).rename(columns="s[{}]".format))
+    assert names(encoder) == names(apart)
+    np.testing.assert_array_equal(encoder.transform(joined), apart.transform(split))
+    with pytest.warns(UnseenValueWarning, match="'s' has 1"):
+        encoder.transform(pd.DataFrame({"s": [joined.s[0][1:]]}))
+
+
+def test_effects_are_named_by_position():
+    sites = np.random.default_rng(0).choice(list("ACGT"), (300, 11))
+    X = pd.DataFrame({"seq": list(map("".join, sites)), "seq[0]": sites[::-1, 0]})
+    model = BooleanRegressor(random_state=0).fit(X, 1.0 * (sites[:, 9] == "G"))
+    assert model.explain().effects[0].to_dict()["where"] == ["seq[9]=G"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["north", "south", "green", "black", "white", "brown", "small", "large", "round", "stone"],
+        [f"{town}{i} {i}AB" for town in ("SW", "NE", "EC") for i in range(9)],
+        [f"p{i:04b}" for i in range(16)],
+        ["AA", "AG", "GG", "CT", "CC", "TT", "AC", "GT", "AT", "CG"],
+    ],
+)
+def test_words_and_codes_of_one_length_stay_whole(cells):
+    assert names(BitEncoder().fit(column(*cells * 5))) == [f"x0={cell}" for cell in sorted(cells)]
+
+
+@pytest.mark.parametrize("numbers", [range(2010, 2024), range(1000, 99999, 997), range(100, 113)])
+def test_numbers_of_one_length_stay_numbers(numbers):
+    as_text = BitEncoder().fit(column(*(f"{n:0{len(str(numbers[-1]))}}" for n in numbers)))
+    assert names(as_text) == names(BitEncoder().fit(column(*numbers)))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{i / 7:.2f}%" for i in range(200)],
+        [f"{i:,}" for i in range(0, 1500, 7)],
+        [f"patient {i}" for i in range(40)],
+        ["none"] * 900 + [f"{i} kg" for i in range(100)],
+    ],
+)
+def test_a_column_without_useful_bits_is_named(cells):
+    with pytest.warns(UnusedColumnWarning, match="'lost'"):
+        BitEncoder().fit(pd.DataFrame({"constant": "a", "lost": cells}))
+
+
+def test_polars_encodes_like_pandas():
+    polars = pytest.importorskip("polars")
+    codes, gappy = [str(100 + i) for i in range(15)], [None, *range(2**60, 2**60 + 14)]
+    frame = polars.DataFrame(
+        {
+            "shop": polars.Series(codes, dtype=polars.Categorical),
+            "size": polars.Series(SIZES, dtype=polars.Enum(SIZES)),
+            "day": DAYS.dt.date.tolist(),
+            "time": polars.Series(DAYS.to_numpy()).dt.replace_time_zone("Asia/Tokyo"),
+            "wait": HOURS.to_numpy(),
+            "serial": gappy,
+            "flag": [True, None, False] * 5,
+        }
+    )
+    twin = pd.DataFrame(
+        {
+            "shop": pd.Categorical(codes),
+            "size": pd.Categorical(SIZES, SIZES, ordered=True),
+            "day": DAYS,
+            "time": DAYS.dt.tz_localize("Asia/Tokyo"),
+            "wait": HOURS,
+            "serial": pd.array(gappy, dtype="Int64"),
+            "flag": [True, None, False] * 5,
+        }
+    )
+    encoder = BitEncoder().fit(frame)
+    assert encoder.codes_ == BitEncoder().fit(twin).codes_
+    np.testing.assert_array_equal(encoder.transform(frame), encoder.transform(twin))
+
+
+@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.coo_array])
+@pytest.mark.parametrize("largest", [1, 30])
+def test_sparse_input_encodes_like_dense(container, largest):
+    X = np.random.default_rng(0).integers(-30, 31, (200, 4)).clip(0, largest)
+    np.testing.assert_array_equal(
+        BitEncoder().fit_transform(container(X)), BitEncoder().fit_transform(X)
+    )
+    model = BooleanClassifier(random_state=0).fit(container(X), X[:, 0] > 0)
+    assert model.score(container(X), X[:, 0] > 0) == 1
+
+
+@pytest.mark.parametrize(
+    "form", [lambda y: y, lambda y: np.where(y, "in", "out"), lambda y: np.c_[y * 0, y * 2.5]]
+)
+def test_thresholds_move_to_where_the_target_changes(form):
+    x = np.random.default_rng(0).permutation(2000)[:, None]
+    encoder = BitEncoder().fit(x, form((x[:, 0] > 1992) | (x[:, 0] < 777)))
+    assert len(names(encoder)) == 19
+    assert {"x0>776.5", "x0>1992.5"} <= set(names(encoder))
+
+
+def test_noise_moves_no_threshold():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 20))
+    for y in (rng.standard_cauchy(1000), rng.random(1000) < 0.01, rng.integers(0, 5, 1000)):
+        assert BitEncoder().fit(X, y).codes_ == BitEncoder().fit(X).codes_
 
 
 def test_masked_cells_are_missing():
@@ -164,7 +356,8 @@ def test_identifiers_do_not_blow_up():
     frame = pd.DataFrame({"id": [f"p{i}" for i in rows], "serial": rows})
     frame["town"] = np.where(rows % 2, frame["id"], "Oslo")
     frame["street"] = [f"s{i % 500}" for i in rows]
-    encoder = BitEncoder().fit(frame)
+    with pytest.warns(UnusedColumnWarning):
+        encoder = BitEncoder().fit(frame)
     assert [len(bits) for bits in encoder.column_bits_] == [0, 19, 1, 256]
 
 

@@ -1,9 +1,7 @@
 """What a table's cells mean: a number, a piece of text, or nothing."""
 
-import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +10,6 @@ import pandas as pd
 from ..._utils.arrays import Floats, Indices
 
 _LARGEST_EXACT_INTEGER = 2**53
-_FEWEST_DELIBERATE_ROWS = 5
-_LEAST_DELIBERATE_SHARE = 0.02
 _WORDS = {"true": 1.0, "false": 0.0, "nan": np.nan, "": np.nan}
 # Full-width forms, the typographic minus, and characters that have no width.
 _TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {
@@ -24,11 +20,32 @@ _TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {
 
 
 class Values(NamedTuple):
-    """Cells as numbers (NaN where there is none), and the places and spellings of the texts."""
+    """A column's distinct cells.
+
+    Attributes:
+        numbers: Each cell's number, or NaN.
+        text_indices: Which cells are texts. Those that are neither are missing.
+        texts: Those texts, without stray spaces.
+        written: Each cell as it was written, or None in a column of a numeric type.
+    """
 
     numbers: Floats
-    text_places: Indices
-    texts: list[str]
+    text_indices: Indices = np.empty(0, np.int64)
+    texts: Sequence[str] = ()
+    written: np.ndarray | None = None
+
+    def spellings(self, indices: Any = slice(None)) -> np.ndarray:
+        """Return cells as text, with their case and their zeros but no stray spaces."""
+        if self.written is None:
+            return np.array(list(map(format_number, self.numbers[indices])), dtype=object)
+        return np.array([fold(tidy(cell), True) for cell in self.written[indices]], dtype=object)
+
+    def keys(self, case_sensitive: bool) -> np.ndarray:
+        """Return what all spellings of each cell share: a number, a folded text or None."""
+        keys = self.numbers.astype(object)
+        keys[np.isnan(self.numbers)] = None
+        keys[self.text_indices] = [fold(text, case_sensitive) for text in self.texts]
+        return keys
 
 
 def fold(text: str, case_sensitive: bool) -> str:
@@ -38,42 +55,15 @@ def fold(text: str, case_sensitive: bool) -> str:
     return text if case_sensitive else text.casefold()
 
 
-def deliberate_cases(spellings: Iterable[tuple[str, int]]) -> list[str]:
-    """Return spellings whose case seems to carry meaning, as in the genotypes AA, Aa and aa.
-
-    ``spellings`` are one column's texts, with their numbers of rows. Case is taken for an accident
-    if the other spellings are rare, or if it also varies in an ordinary word, such as Red and RED.
-    """
-    groups: dict[str, Counter[str]] = defaultdict(Counter)
-    for text, rows in spellings:
-        groups[fold(text, False)][fold(text, True)] += rows
-    found: list[str] = []
-    for key, counts in groups.items():
-        if len(counts) == 1:
-            continue
-        is_word = len(set(filter(str.isalpha, key))) > 2
-        if is_word and all(map(_is_cased_as_prose, counts)):
-            return []
-        others = counts.total() - max(counts.values())
-        fewest = max(_FEWEST_DELIBERATE_ROWS, _LEAST_DELIBERATE_SHARE * counts.total())
-        if others >= fewest or len(groups) == 1:
-            found = found or sorted(counts)
-    return found
-
-
-def _is_cased_as_prose(text: str) -> bool:
-    return all(word.isupper() or word[1:] == word[1:].lower() for word in re.split(r"[\W_]+", text))
-
-
 def distinct_values(column: Any, name: str) -> tuple[Indices, Values]:
-    """Return each cell's place among the column's distinct values, and those values.
+    """Return each cell's index among the column's distinct values, and those values.
 
-    The last value, which place -1 reaches, stands for a missing cell.
+    The last value, which index -1 reaches, stands for a missing cell.
     """
     if getattr(column.dtype, "storage", None) == "python":  # hashes faster as plain objects
         column = np.asarray(column)
     try:
-        places, distinct = pd.factorize(column)
+        indices, distinct = pd.factorize(column)
     except TypeError as error:
         raise TypeError(
             f"Column {name!r} holds an {error}. Each cell of the argument must be a string, "
@@ -85,32 +75,38 @@ def distinct_values(column: Any, name: str) -> tuple[Indices, Values]:
     if distinct.dtype.kind in "biuf":
         numbers = distinct.astype(np.float64)
         if distinct.dtype.kind == "f" or (np.abs(numbers) < _LARGEST_EXACT_INTEGER).all():
-            return places, Values(np.append(numbers, np.nan), np.empty(0, np.int64), [])
-    if pd.api.types.infer_dtype(distinct, skipna=False) != "string":
-        spellings = [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in distinct]
-        distinct = np.array(spellings, dtype=object)
-    return places, _parse(np.append(distinct.astype(object), ""))
+            return indices, Values(np.append(numbers, np.nan))
+    if pd.api.types.infer_dtype(distinct, skipna=False) == "string":
+        return indices, parse(np.append(distinct.astype(object), ""))
+    written = [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in distinct]
+    spellings = np.array([*written, ""], dtype=object)
+    values = parse(spellings)
+    for index in np.flatnonzero(~np.isnan(values.numbers)).tolist():
+        if not isinstance(distinct[index], str | bytes):  # 1, 1.0 and True have one spelling
+            spellings[index] = format_number(values.numbers[index])
+    return indices, values
 
 
-def _parse(spellings: np.ndarray) -> Values:
+def parse(spellings: np.ndarray) -> Values:
+    """Read an array of ``str`` objects. Model files rely on these rules, so they are fixed."""
     numbers = pd.to_numeric(spellings, errors="coerce").astype(np.float64)
     # Long serial numbers would collide as floats.
-    for place in np.flatnonzero(np.abs(numbers) >= _LARGEST_EXACT_INTEGER).tolist():
-        if spellings[place].strip().lstrip("+-").isdecimal():
-            numbers[place] = np.nan
-    text_places, texts = [], []
-    for place in np.flatnonzero(np.isnan(numbers)).tolist():
-        plain = text = tidy(spellings[place])
-        if not spellings[place].isascii() and (plain := text.translate(_TO_ASCII)).isascii():
-            numbers[place] = pd.to_numeric(plain, errors="coerce")
-            if not np.isnan(numbers[place]):
+    for index in np.flatnonzero(np.abs(numbers) >= _LARGEST_EXACT_INTEGER).tolist():
+        if spellings[index].strip().lstrip("+-").isdecimal():
+            numbers[index] = np.nan
+    text_indices, texts = [], []
+    for index in np.flatnonzero(np.isnan(numbers)).tolist():
+        plain = text = tidy(spellings[index])
+        if not spellings[index].isascii() and (plain := text.translate(_TO_ASCII)).isascii():
+            numbers[index] = pd.to_numeric(plain, errors="coerce")
+            if not np.isnan(numbers[index]):
                 continue
         if (number := _WORDS.get(plain.lower())) is None:
-            text_places.append(place)
+            text_indices.append(index)
             texts.append(text)
         else:
-            numbers[place] = number
-    return Values(numbers, np.array(text_places, np.int64), texts)
+            numbers[index] = number
+    return Values(numbers, np.array(text_indices, np.int64), texts, spellings)
 
 
 def tidy(text: str) -> str:

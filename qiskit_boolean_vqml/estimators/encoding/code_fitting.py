@@ -1,75 +1,157 @@
 """Choosing a column's code from its training values."""
 
-import math
+import warnings
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..._utils.arrays import Floats, Indices
-from .cells import Values, fold
+from .cells import Values, distinct_values, fold, format_number
 from .column_code import Category, ColumnCode
+from .scales import MAX_INTEGER_CATEGORIES, Scale, scale_of_texts, scale_of_type
+from .sequences import by_position, sequence_length
+from .thresholds import move_to_changes, quantile_gaps
 
-MAX_INTEGER_CATEGORIES = 8
 MIN_ROWS_PER_CATEGORY = 5
 MAX_RARE_CATEGORIES = 64
+_MIN_LOST_VALUES = 20
+
+
+class MergedCaseWarning(UserWarning):
+    """``case_sensitive=False`` merges spellings whose letter case seems deliberate."""
+
+
+class UnusedColumnWarning(UserWarning):
+    """A column varies, but its bits keep little or nothing of that."""
 
 
 @dataclass(frozen=True)
-class CodeOptions:
-    """The limits of :class:`BitEncoder`, checked."""
+class CodeFitter:
+    """The checked options of :class:`BitEncoder`, with the rows' weights and unit targets."""
 
     max_categories: int
     max_thresholds: int
-    case_sensitive: bool
+    case_sensitive: bool | None
+    weights: Floats | None
+    targets: Floats | None
 
+    def fit(self, column: Any, name: str, kind: str) -> list[ColumnCode]:
+        """Return a column's codes; ``kind`` is "categorical", "continuous" or "auto"."""
+        if kind != "categorical" and (scale := scale_of_type(column.dtype)):
+            return [self._fit_code(*scale.read(column, name), scale, name)]
+        indices, values = distinct_values(column, name)
+        if kind == "auto" and (length := sequence_length(values)):
+            return [
+                replace(self._fit_code(*site, None, f"{name}[{position}]"), position=position)
+                for position, site in enumerate(by_position(indices, values, length))
+            ]
+        if kind == "categorical":
+            scale = None
+        elif scale := scale_of_texts(values, name):
+            values = scale.convert(values)
+        else:
+            # A few whole numbers are category codes; more are usually counts or ratings.
+            numbers = np.unique(values.numbers[~np.isnan(values.numbers)])
+            is_coded = len(numbers) <= MAX_INTEGER_CATEGORIES and (numbers == numbers.round()).all()
+            if np.isfinite(numbers).sum() > 1 and (kind == "continuous" or not is_coded):
+                scale = Scale()
+        return [self._fit_code(indices, values, scale, name)]
 
-def fit_code(
-    places: Indices, values: Values, weights: Floats | None, kind: str, options: CodeOptions
-) -> ColumnCode:
-    """Return the code of one column; ``kind`` is "categorical", "continuous" or "auto"."""
-    # Missing cells have place -1, which the roll brings to the end.
-    rows = np.roll(np.bincount(places + 1, minlength=len(values.numbers)), -1)
-    mass = rows if weights is None else np.roll(np.bincount(places + 1, weights, len(rows)), -1)
+    def _fit_code(
+        self, indices: Indices, values: Values, scale: Scale | None, name: str
+    ) -> ColumnCode:
+        indices = indices % len(values.numbers)  # a missing cell's -1 is the last value
+        rows = np.bincount(indices, minlength=len(values.numbers))
+        mass = rows if self.weights is None else np.bincount(indices, self.weights, len(rows))
 
-    is_number = ~np.isnan(values.numbers)
-    numbers, merged = np.unique(values.numbers[is_number], return_inverse=True)
-    number_rows = np.bincount(merged, rows[is_number])
-    number_mass = np.bincount(merged, mass[is_number])
-    texts, text_rows, text_mass = _merge_spellings(values, rows, mass, options)
-    has_missing = rows[~is_number].sum() > rows[values.text_places].sum()
+        # Each group holds the spellings of one value: the numbers in order, then the texts.
+        is_number, groups = ~np.isnan(values.numbers), np.full(len(rows), -1)
+        numbers, groups[is_number] = np.unique(values.numbers[is_number], return_inverse=True)
+        texts = np.array(values.texts, dtype=object)
+        keys = np.array([fold(text, bool(self.case_sensitive)) for text in texts], dtype=object)
+        text_groups, _ = pd.factorize(keys)
+        groups[values.text_indices] = len(numbers) + text_groups
+        order = np.argsort(-mass[values.text_indices], kind="stable")
+        commonest = texts[order[np.unique(text_groups[order], return_index=True)[1]]]
+        group_rows, group_mass = (np.bincount(groups + 1, each)[1:] for each in (rows, mass))
 
-    thresholds: tuple[float, ...] = ()
-    if kind == "continuous" or (kind == "auto" and _is_continuous(numbers)):
-        thresholds = _quantile_cuts(numbers, number_mass, options.max_thresholds)
-    if thresholds:
-        numbers, number_rows, number_mass = numbers[:0], number_rows[:0], number_mass[:0]
+        first = len(numbers) if scale else 0
+        candidates: list[Category] = [*numbers[first:].tolist(), *commonest]
+        common = np.flatnonzero(group_rows[first:] >= MIN_ROWS_PER_CATEGORY)
+        has_too_many_rare = len(candidates) - len(common) > MAX_RARE_CATEGORIES
+        pooled = has_too_many_rare or len(candidates) > self.max_categories
+        kept = np.arange(len(candidates))
+        if pooled:
+            ranking = np.argsort(-group_mass[first + common], kind="stable")
+            kept = common[ranking[: self.max_categories - 1]]
+        categories = sorted((candidates[index] for index in kept), key=_sort_key)
+        if not (scale or pooled) and categories:
+            if set(categories) <= {0, 1}:
+                categories = [0.0, 1.0]
+            elif set(categories) <= {-1, 1}:
+                categories = [1.0, -1.0]  # so that the bit's character is the column's own sign
 
-    candidates: list[Category] = [*numbers.tolist(), *texts]
-    common = np.flatnonzero(np.append(number_rows, text_rows) >= MIN_ROWS_PER_CATEGORY)
-    has_too_many_rare = len(candidates) - len(common) > MAX_RARE_CATEGORIES
-    pooled = has_too_many_rare or len(candidates) > options.max_categories
-    if pooled:
-        ranking = np.argsort(-np.append(number_mass, text_mass)[common], kind="stable")
-        candidates = [candidates[i] for i in common[ranking[: options.max_categories - 1]]]
-    categories = sorted(candidates, key=_sort_key)
-    if not (thresholds or pooled) and categories:
-        if set(categories) <= {0, 1}:
-            categories = [0.0, 1.0]
-        elif set(categories) <= {-1, 1}:
-            categories = [1.0, -1.0]  # so that the bit's character is the column's own sign
+        has_level = np.arange(len(group_rows)) < first
+        has_level[first + kept] = True
+        is_lost = ~has_level | (group_rows == 1)
+        _check_rare_values(group_rows, group_rows[first:][is_lost[first:]], bool(scale), name)
+        is_shared = np.append(has_level & (np.bincount(groups + 1)[1:] > 1), False)
+        spellings = self._spellings(values, groups, is_shared, np.maximum(rows, mass))
+        if self.case_sensitive is False:
+            _check_merged_cases(spellings, name)
+            spellings = ()
 
-    code = ColumnCode(
-        thresholds=thresholds,
-        categories=(*categories, *[None] * bool(has_missing)),
-        pooled=pooled,
-        has_reference=bool(thresholds) or len(categories) + pooled <= 2,
-        shares=(),
-        case_sensitive=options.case_sensitive,
-        scale="number" if thresholds else None,
-    )
-    totals = np.bincount(code.levels(values), mass, code.num_levels)[: code.num_levels]
-    return replace(code, shares=tuple((totals / totals.sum()).tolist()))
+        code = ColumnCode(
+            thresholds=self._cuts(scale, numbers, group_mass, groups, indices) if scale else (),
+            categories=(*categories, *[None] * bool(rows[groups < 0].any())),
+            pooled=pooled,
+            has_reference=bool(scale) or len(categories) + pooled <= 2,
+            shares=(),
+            case_sensitive=bool(self.case_sensitive),
+            scale=scale,
+            spellings=spellings,
+        )
+        totals = np.bincount(code.levels(values), mass, code.num_levels)[: code.num_levels]
+        return replace(code, shares=tuple((totals / totals.sum()).tolist()))
+
+    def _cuts(
+        self, scale: Scale, numbers: Floats, mass: Floats, groups: Indices, indices: Indices
+    ) -> tuple[float, ...]:
+        finite = np.flatnonzero(np.isfinite(numbers))
+        gaps = quantile_gaps(mass[finite], self.max_thresholds)
+        if self.targets is not None and len(gaps) < len(finite) - 1:
+            weights = np.ones(len(indices)) if self.weights is None else self.weights
+            weights = weights / weights.max()
+            weights *= weights.sum() / (weights @ weights)  # Kish's effective sample size
+            row_groups = groups[indices] + 1
+            totals = [
+                np.bincount(row_groups, weights * each)[finite + 1] for each in (1, *self.targets)
+            ]
+            gaps = move_to_changes(gaps, totals[0], np.reshape(totals[1:], (-1, len(finite))))
+        return tuple(scale.cut_between(*numbers[finite[gap : gap + 2]].tolist()) for gap in gaps)
+
+    def _spellings(
+        self, values: Values, groups: Indices, is_shared: np.ndarray, rows: Floats
+    ) -> tuple[str, ...]:
+        """Return the spellings that have rows enough for a bit, but for each value's main one."""
+        indices = np.flatnonzero(is_shared[groups])
+        by_group: dict[int, Counter[str]] = defaultdict(Counter)
+        for index, text in zip(indices, values.spellings(indices), strict=True):
+            by_group[groups[index]][text] += rows[index]
+        numbers = dict(zip(groups[indices], values.numbers[indices], strict=True))
+        found: Counter[str] = Counter()
+        # In a column of one value, the spelling is all there is to learn from.
+        fewest = MIN_ROWS_PER_CATEGORY if groups.max() else 0
+        for group, counts in by_group.items():
+            enough = min(fewest, max(2, counts.total() / 10))
+            ranked = [text for text, count in counts.most_common() if count >= enough]
+            plain = None if np.isnan(numbers[group]) else format_number(numbers[group])
+            ranked.sort(key=lambda text: text != plain)  # the one that a typed number has
+            found.update({text: counts[text] for text in ranked[1:]})
+        return tuple(sorted(text for text, _ in found.most_common(self.max_categories)))
 
 
 def _sort_key(category: Category) -> tuple[bool, Category, Category]:
@@ -77,61 +159,26 @@ def _sort_key(category: Category) -> tuple[bool, Category, Category]:
     return is_text, fold(category, False) if isinstance(category, str) else category, category
 
 
-def _merge_spellings(
-    values: Values, rows: np.ndarray, mass: np.ndarray, options: CodeOptions
-) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Return each text category in its commonest spelling, with its rows and weight."""
-    order = np.argsort(-mass[values.text_places], kind="stable")
-    texts = np.array(values.texts, dtype=object)[order]
-    keys = np.array([fold(text, options.case_sensitive) for text in texts], dtype=object)
-    merged, _ = pd.factorize(keys)
-    _, first = np.unique(merged, return_index=True)
-    places = values.text_places[order]
-    return (
-        texts[first].tolist(),
-        np.bincount(merged, rows[places]),
-        np.bincount(merged, mass[places]),
-    )
+def _check_merged_cases(spellings: tuple[str, ...], name: str) -> None:
+    """Case is taken for an accident if it varies in an ordinary word, such as Red and RED."""
+    cased = [text for text in spellings if text.lower() != text.upper()]
+    plain = [text for text in cased if text.isupper() or text.islower() or text.istitle()]
+    if cased and not any(len(set(text.lower())) > 2 for text in plain):
+        warnings.warn(
+            f"case_sensitive=False merges {cased[:4]} in column {name!r} with other spellings. "
+            "If case matters, as in genotypes, leave that option out.",
+            MergedCaseWarning,
+            stacklevel=2,
+        )
 
 
-def _is_continuous(numbers: Floats) -> bool:
-    """A few whole numbers are category codes; more are usually counts or ratings."""
-    return bool(len(numbers) > MAX_INTEGER_CATEGORIES or (numbers != np.round(numbers)).any())
-
-
-def _quantile_cuts(numbers: Floats, mass: np.ndarray, limit: int) -> tuple[float, ...]:
-    is_finite = np.isfinite(numbers)
-    numbers = numbers[is_finite]
-    gaps = _quantile_gaps(mass[is_finite], limit)
-    return tuple(_short_number_between(*numbers[gap : gap + 2].tolist()) for gap in gaps)
-
-
-def _quantile_gaps(mass: Floats, limit: int) -> Indices:
-    """Return up to ``limit`` gaps to cut; gap i follows the i-th distinct value."""
-    num_gaps = len(mass) - 1
-    if num_gaps <= limit:
-        return np.arange(num_gaps)
-    # A very common value, such as the zero of a sparse column, is cut off and uses no quantiles.
-    step = mass.sum() / (limit + 1)
-    is_spike = mass > 4 * step
-    beside_spike = is_spike[:-1] | is_spike[1:]
-    free = np.flatnonzero(~beside_spike)
-    running = np.cumsum(np.where(is_spike, 0, np.minimum(mass, step)))
-    ranks = np.arange(limit - beside_spike.sum())
-    quantiles = (ranks + 1) / (len(ranks) + 1)
-    if len(ranks) >= 8:  # enough to move towards Chebyshev spacing, which is finer in the tails
-        quantiles = 0.25 * quantiles + 0.75 * np.sin(quantiles * np.pi / 2) ** 2
-    chosen = np.searchsorted(running[free], quantiles * running[-1])
-    # Quantiles that fall on one value take the gaps that follow it.
-    chosen = np.minimum(np.maximum.accumulate(chosen - ranks), len(free) - len(ranks)) + ranks
-    return np.union1d(free[chosen], np.flatnonzero(beside_spike))
-
-
-def _short_number_between(low: float, high: float) -> float:
-    """Return a cut near the middle that has few digits, so that the bit's name is exact."""
-    middle = low / 2 + high / 2
-    for digits in range(17):
-        cut = float(f"{middle:.{digits}e}")
-        if low < cut < high and math.fabs(cut - middle) <= high / 8 - low / 8:
-            return cut
-    return low
+def _check_rare_values(rows: Floats, lost: Floats, is_ordered: bool, name: str) -> None:
+    """Warn if most of a column's variation is in values that are pooled or occur once."""
+    if len(lost) >= _MIN_LOST_VALUES and (is_ordered or 2 * lost.sum() > rows.sum() - rows.max()):
+        warnings.warn(
+            f"Column {name!r} has {len(lost):,} values, in {lost.sum():,.0f} rows, that are too "
+            "rare to learn from. Drop it if it is an identifier. Otherwise write it as plain "
+            "numbers, ISO dates or sequences of one length, or group its values.",
+            UnusedColumnWarning,
+            stacklevel=2,
+        )

@@ -9,7 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ..._utils.arrays import Bits, Floats, Indices
-from .cells import Values, fold, format_number
+from .cells import Values, fold, format_number, parse
+from .scales import Scale
 
 Category: TypeAlias = float | str | None
 
@@ -18,9 +19,9 @@ Category: TypeAlias = float | str | None
 class ColumnCode:
     """Maps a column's values to levels, and levels to bits.
 
-    The levels are the intervals between ``thresholds`` (if there are any), then ``categories``,
-    then one level for all other values if ``pooled``. One more index, ``num_levels``, stands for
-    a value that the training rows did not have.
+    The levels are the intervals between ``thresholds`` (given a ``scale``), then ``categories``,
+    then one level for all other values if ``pooled``, then ``spellings``. One more index,
+    ``num_levels``, stands for a value that the training rows did not have.
 
     Attributes:
         thresholds: Increasing cuts; each has a bit that is 1 for the numbers above it.
@@ -30,6 +31,9 @@ class ColumnCode:
         shares: The fraction of the training rows in each level.
         case_sensitive: Whether letter case tells categories apart.
         scale: What the intervals measure, or None if there are none.
+        spellings: Texts such as "Aa" or "3.10", which set the bits of their value and one more.
+        position: Which character of a sequence is read, or None for the whole cell.
+        keeps_types: False in files of format 1, which read a Polars frame as one NumPy array.
     """
 
     thresholds: tuple[float, ...]
@@ -38,7 +42,10 @@ class ColumnCode:
     has_reference: bool
     shares: tuple[float, ...]
     case_sensitive: bool = False
-    scale: str | None = None
+    scale: Scale | None = None
+    spellings: tuple[str, ...] = ()
+    position: int | None = None
+    keeps_types: bool = True
 
     @property
     def num_intervals(self) -> int:
@@ -48,7 +55,7 @@ class ColumnCode:
     @property
     def num_levels(self) -> int:
         """The number of codes that the training rows can have."""
-        return self.num_intervals + len(self.categories) + self.pooled
+        return self.num_intervals + len(self.categories) + self.pooled + len(self.spellings)
 
     @property
     def num_bits(self) -> int:
@@ -66,6 +73,7 @@ class ColumnCode:
         patterns = np.eye(self.num_levels + 1, self.num_levels, dtype=np.uint8)
         intervals = self.num_intervals
         patterns[:intervals, :intervals] = np.tri(intervals, dtype=np.uint8)
+        patterns[self.num_levels - len(self.spellings) : -1] |= patterns[self._parents]
         # All zeros would mean the first level, which may be an extreme, so take a typical one.
         if self.has_reference:
             running = np.cumsum(self.shares[:intervals] or self.shares)
@@ -73,10 +81,26 @@ class ColumnCode:
             patterns[-1] = patterns[median if intervals else np.argmax(self.shares)]
         return np.ascontiguousarray(patterns[:, int(self.has_reference) :])
 
+    @cached_property
+    def _parents(self) -> Indices:
+        """The level of the value that each of ``spellings`` spells."""
+        if not self.spellings:
+            return np.empty(0, np.int64)
+        return self._value_levels(parse(np.array(self.spellings, dtype=object)))
+
     def levels(self, values: Values) -> Indices:
         """Return the level of each value."""
-        other = self.num_levels - self.pooled
-        places = {
+        levels = self._value_levels(values)
+        if self.spellings:
+            first = self.num_levels - len(self.spellings)
+            known = {text: level for level, text in enumerate(self.spellings, first)}
+            indices = np.flatnonzero(np.isin(levels, self._parents))
+            levels[indices] = list(map(known.get, values.spellings(indices), levels[indices]))
+        return levels
+
+    def _value_levels(self, values: Values) -> Indices:
+        other = self.num_intervals + len(self.categories) if self.pooled else self.num_levels
+        known = {
             fold(category, self.case_sensitive) if isinstance(category, str) else category: level
             for level, category in enumerate(self.categories, self.num_intervals)
         }
@@ -84,12 +108,12 @@ class ColumnCode:
             levels = self._intervals(values.numbers)
         else:
             levels = np.full(len(values.numbers), other)
-            for category, level in places.items():
+            for category, level in known.items():
                 if isinstance(category, int | float):
                     levels[values.numbers == category] = level
-        levels[np.isnan(values.numbers)] = places.get(None, other)
-        levels[values.text_places] = [
-            places.get(fold(text, self.case_sensitive), other) for text in values.texts
+        levels[np.isnan(values.numbers)] = known.get(None, other)
+        levels[values.text_indices] = [
+            known.get(fold(text, self.case_sensitive), other) for text in values.texts
         ]
         return levels
 
@@ -113,7 +137,7 @@ class ColumnCode:
 
     def level_names(self, column: str) -> list[str]:
         """Describe each level as a condition on the column, such as ``"colour=red"``."""
-        cuts = [format_number(threshold) for threshold in self.thresholds]
+        cuts = list(map(self.scale.label, self.thresholds)) if self.scale else []
         names = [f"{column}<={cut}" for cut in cuts[:1]]
         names += [f"{column} has a value"] * (self.num_intervals == 1)
         names += [f"{low}<{column}<={high}" for low, high in pairwise(cuts)]
@@ -124,14 +148,19 @@ class ColumnCode:
             else:
                 label = category if isinstance(category, str) else format_number(category)
                 names.append(f"{column}={label}")
-        return names + [f"{column} is other"] * self.pooled
+        names += [f"{column} is other"] * self.pooled
+        return names + [f"{column}={text}" for text in self.spellings]
 
     def bit_names(self, column: str) -> list[str]:
         """Describe each bit by the condition that makes it 1."""
-        names = self.level_names(column)[int(self.has_reference) :]
-        names[: len(self.thresholds)] = [
-            f"{column}>{format_number(threshold)}" for threshold in self.thresholds
-        ]
+        names = self.level_names(column)
+        for level in set(self._parents.tolist()):
+            names[level] += " (any spelling)"
+        names = names[int(self.has_reference) :]
+        if self.scale:
+            names[: len(self.thresholds)] = [
+                f"{column}>{self.scale.label(cut)}" for cut in self.thresholds
+            ]
         return [column, *names[1:]] if self.is_bit else names
 
 

@@ -1,0 +1,152 @@
+"""Ordered columns: how their cells become numbers, and how a threshold is written."""
+
+import math
+import re
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from ..._utils.arrays import Floats, Indices
+from .cells import Values, distinct_values, format_number
+
+SCALE_KINDS = ("number", "integer", "date", "duration", "rank")
+MAX_INTEGER_CATEGORIES = 8
+_INTEGER = re.compile(r"[+-]?\d{1,40}")
+_ISO_DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?([T ].*)?|(19|20)\d\d-\d\d")
+_DURATION = re.compile(
+    r"-?(\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?|-?\d+ (day|hour|minute|\w*second)s?|P[\dT].*[DHMS]"
+)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a column's thresholds measure.
+
+    Attributes:
+        kind: ``"number"``; ``"integer"``, for whole numbers too large for a float; ``"date"`` or
+            ``"duration"``, in seconds; or ``"rank"``, for ordered categories.
+        reference: The integer that counts as 0, the format of dates that are not ISO 8601, or
+            the ordered categories.
+    """
+
+    kind: str = "number"
+    reference: Any = None
+
+    def read(self, column: Any, name: str) -> tuple[Indices, Values]:
+        """Return what :func:`distinct_values` does, with the numbers on this scale."""
+        if self.kind == "date" and isinstance(column.dtype, pd.PeriodDtype):
+            column = column.dt.to_timestamp()
+        if (self.kind, column.dtype.kind) in (("date", "M"), ("duration", "m")):
+            indices, distinct = pd.factorize(column)
+            return indices, Values(np.append(self._seconds(distinct), np.nan))
+        indices, values = distinct_values(column, name)
+        return indices, self.convert(values)
+
+    def convert(self, values: Values) -> Values:
+        """Put values on this scale. Those that do not belong on it become texts."""
+        if self.kind == "number":
+            return values
+        spellings, keys = values.spellings(), values.keys(False)
+        if self.kind == "integer":
+            numbers = values.numbers - float(self.reference)
+            for index in values.text_indices.tolist():
+                if _INTEGER.fullmatch(spellings[index]):
+                    numbers[index] = int(spellings[index]) - self.reference
+        elif self.kind == "rank":
+            order, labels = distinct_values(np.array(self.reference, dtype=object), "categories")
+            exact = {label: rank for rank, label in enumerate(self.reference)}
+            loose = {key: rank for rank, key in enumerate(labels.keys(False)[order])}
+            pairs = zip(spellings, keys, strict=True)
+            numbers = np.array([exact.get(text, loose.get(key, np.nan)) for text, key in pairs])
+        else:
+            pattern = _ISO_DATE if self.kind == "date" else _DURATION
+            numbers = self._seconds([s if pattern.fullmatch(s) else None for s in spellings])
+            if self.reference:
+                numbers = np.fmin(numbers, self._seconds(spellings, self.reference))
+        rest = np.flatnonzero(np.isnan(numbers) & pd.notna(keys))
+        return Values(numbers, rest, spellings[rest].tolist())
+
+    def _seconds(self, cells: Any, date_format: str = "ISO8601") -> Floats:
+        if self.kind == "duration":
+            spans = pd.to_timedelta(cells, errors="coerce").to_numpy()
+        else:
+            dates = pd.to_datetime(cells, format=date_format, utc=True, errors="coerce")
+            spans = dates.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")
+        return spans / np.timedelta64(1, "s")
+
+    def cut_between(self, low: float, high: float) -> float:
+        """Return a cut near the middle that is short to write, so that the bit's name is exact."""
+        middle = low / 2 + high / 2
+        for unit in {"number": (), "integer": (), "rank": (1,)}.get(self.kind, (86400, 60, 1)):
+            if (cut := middle // unit * unit) >= low:
+                return cut
+        for digits in range(17):
+            cut = float(f"{middle:.{digits}e}")
+            if low < cut < high and math.fabs(cut - middle) <= high / 8 - low / 8:
+                return cut
+        return low
+
+    def label(self, cut: float) -> str:
+        """Write a threshold in the column's own terms."""
+        if self.kind == "date":
+            date = np.datetime64(round(cut * 1e6), "us")
+            return str(np.datetime_as_string(date, unit="auto"))
+        if self.kind == "duration":
+            return str(pd.Timedelta(cut, "s")).removesuffix(" 00:00:00")
+        if self.kind == "rank":
+            return str(self.reference[int(cut)])
+        return str(self.reference + math.floor(cut)) if self.reference else format_number(cut)
+
+
+def scale_of_type(dtype: Any) -> Scale | None:
+    """Return the scale that a column's type declares, if it declares one."""
+    if getattr(dtype, "ordered", False):
+        indices, values = distinct_values(dtype.categories, "categories")
+        return Scale("rank", tuple(values.spellings()[indices]))
+    if dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
+        return Scale("date")
+    return Scale("duration") if dtype.kind == "m" else None
+
+
+def scale_of_texts(values: Values, name: str) -> Scale | None:
+    """Return the scale on which most of a column's distinct values lie, if they are texts."""
+    integers = [int(text) for text in values.texts if _INTEGER.fullmatch(text)]
+    if integers:
+        integers += values.numbers[np.isfinite(values.numbers)].tolist()
+        median = int(sorted(integers)[len(integers) // 2])
+        is_ordered = len(integers) > MAX_INTEGER_CATEGORIES
+        return Scale("integer", median if abs(median) > 2**52 else 0) if is_ordered else None
+    sample = values.texts[:: 1 + len(values.texts) // 1000]
+    if 2 * len(values.texts) < len(values.numbers):
+        return None
+    candidates = [
+        Scale(kind)
+        for kind, pattern in (("date", _ISO_DATE), ("duration", _DURATION))
+        if 2 * sum(bool(pattern.fullmatch(text)) for text in sample) > len(sample)
+    ]
+    dated = [text for text in sample if re.search(r"\W(19|20)\d\d\b", text)]
+    if not candidates and 2 * len(dated) > len(sample):
+        with warnings.catch_warnings(action="ignore"):  # pandas remarks on the order of the day
+            formats = {guess_datetime_format(t, first) for t in dated[:5] for first in (0, 1)}
+        candidates = [Scale("date", form) for form in sorted(filter(None, formats))]
+    readings = [scale.convert(values).numbers for scale in candidates]
+    counts = [np.isfinite(numbers).sum() for numbers in readings]
+    if 2 * max(counts, default=0) <= len(values.texts):
+        return None
+    best = int(np.argmax(counts))
+    for numbers, count in zip(readings, counts, strict=True):
+        # A format that reads some cells otherwise is ruled out only if it reads a strict subset.
+        reads_others = (np.isfinite(numbers) & np.isnan(readings[best])).any()
+        if (np.abs(numbers - readings[best]) > 0).any() and (reads_others or count == counts[best]):
+            warnings.warn(
+                f"Column {name!r} has dates such as {dated[0]!r}, in which the day or the month "
+                "may come first, so they are read as unordered categories. Write them as "
+                "YYYY-MM-DD, or convert them with pandas.to_datetime(..., format=...).",
+                stacklevel=2,
+            )
+            return None
+    return candidates[best]
