@@ -53,8 +53,7 @@ def run(arguments: Namespace) -> None:
     if arguments.output:
         model.save(arguments.output)
 
-    _note_words_among_numbers(model.encoder_)
-    _note_row_numbers(data.X, model.encoder_)
+    _note_misleading_numbers(data.X, model.encoder_)
     terms, terms_as_text = _strongest_terms(model)
     column_bits = model.encoder_.column_bits_
     report = {
@@ -67,9 +66,7 @@ def run(arguments: Namespace) -> None:
         "group": arguments.group,
         "weight": arguments.weight,
         "columns": data.X.shape[1],
-        "unused_columns": [
-            name for name, bits in zip(data.X, column_bits, strict=True) if not bits
-        ],
+        "unused_columns": data.X.columns[[not bits for bits in column_bits]].tolist(),
         "bits": sum(map(len, column_bits)),
         "metric": "accuracy" if is_classification else "r2",
         "score": float(score),
@@ -102,9 +99,8 @@ def _read_problem(arguments: Namespace) -> tuple[Sample, str, str, BitEncoder]:
         for option in ("ignore", "categorical", "continuous")
     }
     group, weight, target = (
-        None if name is None else find_column(table, name, f"--{option}")
-        for option in ("group", "weight", "target")
-        for name in [getattr(arguments, option)]
+        (name := getattr(arguments, role)) and find_column(table, name, f"--{role}")
+        for role in ("group", "weight", "target")
     )
     roles = [name for name in (group, weight, target) if name]
     if len(set(roles)) < len(roles):
@@ -133,9 +129,7 @@ def _read_problem(arguments: Namespace) -> tuple[Sample, str, str, BitEncoder]:
         X, weights = X[weights > 0], weights[weights > 0]
     if group:
         groups, cells = distinct_cells(table[group][X.index], arguments)
-        _check_cells(
-            table[group][X.index], cells[groups] != "", "--group needs a label in each row"
-        )
+        _check_cells(table[group][X.index], cells[groups] != "", "--group needs a label")
     task, y = read_target(table[target][X.index], X.pop(target), arguments)
     encoder = BitEncoder(
         categorical=[name for name in named["categorical"] if name in X],
@@ -148,23 +142,14 @@ def _read_problem(arguments: Namespace) -> tuple[Sample, str, str, BitEncoder]:
 def _check_cells(column: pd.Series, is_valid: np.ndarray, rule: str) -> None:
     if not is_valid.all():
         row = column.index[is_valid.argmin()]
-        raise ValueError(
-            f"Column {column.name!r} has {column[row]!r} in data row {row}, but {rule}."
-        )
+        raise ValueError(f"{column.name!r} has {column[row]!r} in data row {row}, but {rule}.")
 
 
-def _note_words_among_numbers(encoder: BitEncoder) -> None:
-    for name, code in zip(encoder.code_names_, encoder.codes_, strict=True):
-        if code.thresholds and (words := [word for word in code.categories if word is not None]):
-            note(
-                f"Column {name!r} holds numbers, but also {listing(words, 3)}, read as categories."
-            )
-
-
-def _note_row_numbers(X: pd.DataFrame, encoder: BitEncoder) -> None:
-    for index, code in zip(encoder.code_columns_, encoder.codes_, strict=True):
-        name, column = X.columns[index], X.iloc[:, index]
-        if code.thresholds and (np.diff(numbers_in(column)) == 1).mean() > 0.9:
+def _note_misleading_numbers(X: pd.DataFrame, encoder: BitEncoder) -> None:
+    for name, code in zip(X.columns[list(encoder.code_columns_)], encoder.codes_, strict=True):
+        if code.scale and (words := [word for word in code.categories if word is not None]):
+            note(f"Column {name!r} is ordered, but has {listing(words, 3)}, read as categories.")
+        if code.thresholds and (np.diff(numbers_in(X[name].head(1000))) == 1).mean() > 0.9:
             note(
                 f"Column {name!r} counts the rows. If the table is sorted, it gives the target "
                 f"away and both scores are too high; --ignore {name!r} leaves it out."
@@ -178,9 +163,8 @@ def _strongest_terms(model: Any) -> tuple[list[dict[str, Any]], str]:
     except ValueError as error:
         return [], f"Strongest terms: not listed. {error}"
     effects = explanation.effects[:_TERMS_SHOWN]
-    return [effect.to_dict() for effect in effects], explanation.describe(
-        "Strongest terms", effects
-    )
+    text = explanation.describe("Strongest terms", effects)
+    return [effect.to_dict() for effect in effects], text
 
 
 def _as_text(report: dict[str, Any], is_guessed: bool) -> str:
@@ -194,9 +178,7 @@ def _as_text(report: dict[str, Any], is_guessed: bool) -> str:
     )
     data = f"{rows}; {columns} as {bits}"
     data += f"; unused (constant or identifiers): {listing(unused)}" if unused else ""
-    data += "".join(
-        f"; {role}s from {report[role]!r}" for role in ("group", "weight") if report[role]
-    )
+    data += "".join(f"; {key}s: {report[key]!r}" for key in ("group", "weight") if report[key])
     is_refitted = report["model_rows"] == report["rows"]
     trained_on = f"all {rows}" if is_refitted else counted(report["train_rows"], "row")
     return "\n".join(

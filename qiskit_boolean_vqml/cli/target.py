@@ -13,8 +13,6 @@ from .notation import distinct_cells, numbers_in
 
 _MOST_GUESSED_CLASSES = 10
 _MOST_CLASSES = 1000
-_FEWEST_DELIBERATE_ROWS = 5
-_LEAST_DELIBERATE_FRACTION = 0.02
 
 
 def read_target(written: pd.Series, plain: pd.Series, options: Namespace) -> tuple[str, np.ndarray]:
@@ -59,57 +57,43 @@ def _are_quantities(numbers: Floats, cells: np.ndarray, has_twins: bool) -> bool
 
 
 def _labels(codes: Indices, cells: np.ndarray, name: str, options: Namespace) -> np.ndarray:
-    """Return each row's label; a careless spelling becomes the commonest one of its class."""
-    counts = dict(zip(cells, np.bincount(codes).tolist(), strict=True))
-    groups: dict[str, list[str]] = {}
-    for cell in sorted(counts, key=counts.__getitem__, reverse=True):
-        groups.setdefault(_key(cell, bool(options.case_sensitive)), []).append(cell)
-    if len(groups) > np.clip(len(codes) // 2, _MOST_GUESSED_CLASSES, _MOST_CLASSES):
+    """Return each row's label, in its class's commonest spelling."""
+    keys = [re.sub(r"^(-?\d+)\.0+$", r"\1", fold(tidy(cell), True)) for cell in cells]
+    rows = pd.Series(np.bincount(codes), cells)
+    if len(set(keys)) > np.clip(len(codes) // 2, _MOST_GUESSED_CLASSES, _MOST_CLASSES):
         raise ValueError(
-            f"The target {name!r} has {len(groups):,} different labels in {len(codes):,} rows, "
+            f"The target {name!r} has {len(cells):,} different labels in {len(codes):,} rows, "
             "too many for classes. Choose another with --target NAME, or pass --task regression."
         )
-    may_part = options.case_sensitive is None and not any(map(_is_one_word, groups.values()))
-    label_of = {}
-    for group in groups.values():
-        rows = sum(counts[cell] for cell in group)
-        fewest = max(min(_FEWEST_DELIBERATE_ROWS, rows / 4), _LEAST_DELIBERATE_FRACTION * rows)
-        classes: dict[str, list[str]] = {}
-        for cell in group:
-            key = _key(cell, True)
-            is_apart = key in classes or (may_part and (counts[cell] >= fewest or len(groups) == 1))
-            spellings = classes.setdefault(key if is_apart else _key(group[0], True), [])
-            spellings.append(cell)
-            label_of[cell] = spellings[0]
-        for spellings in classes.values():
-            if len(spellings) > 1:
-                note(f"The labels {listing(spellings)} are one class; see --case-sensitive.")
-        if len(classes) > 1:
-            names = listing([spellings[0] for spellings in classes.values()])
-            note(f"The labels {names} are different classes; --no-case-sensitive merges them.")
-    labels = np.array([label_of[cell] for cell in cells], dtype=object)
-    totals = pd.Series(counts).groupby(labels).sum()
-    if len(totals) == 1:
+    asked = options.case_sensitive
+    if asked is False or (asked is None and not _is_case_deliberate(rows.set_axis(keys))):
+        keys = [key.casefold() for key in keys]
+    classes = rows.groupby(np.array(keys, dtype=object))
+    labels = classes.transform("idxmax").to_numpy(dtype=object)
+    if len(classes) == 1:
         raise ValueError(
             f"The target {name!r} is {labels[0]!r} in every row, so there is nothing to learn. "
             "Choose another with --target NAME."
         )
-    if lonely := totals.index[totals == 1].tolist():
+    for _, spellings in classes:
+        if len(spellings) > 1:
+            note(
+                f"The labels {listing(list(spellings.index))} are one class; see --case-sensitive."
+            )
+    if lonely := labels[classes.transform("sum") == 1].tolist():
         note(f"These labels have only one row each; check their spelling: {listing(lonely)}.")
-    is_integer = all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", label) for label in totals.index)
+    is_integer = all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", label) for label in labels)
     return (labels.astype(np.int64) if is_integer else labels)[codes]
 
 
-def _key(cell: str, case_sensitive: bool) -> str:
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", fold(tidy(cell), case_sensitive))
-
-
-def _is_one_word(group: list[str]) -> bool:
-    """Tell whether these are cases of an ordinary word, as Yes and YES are and Aa or Pax6 not."""
-    word = group[0].lower()
-    return (
-        len({_key(cell, True) for cell in group}) > 1
-        and len(set(filter(str.isalpha, word))) > 2
-        and not any(map(str.isdigit, word))
-        and all(cell in (word, word.upper(), word.title(), word.capitalize()) for cell in group)
-    )
+def _is_case_deliberate(rows: pd.Series) -> bool:
+    """Case is an accident if it rarely varies, or varies in an ordinary word such as Yes."""
+    rows, found = rows.groupby(level=0).sum(), False
+    for word, cases in rows.groupby(str.casefold):
+        is_word = len(set(filter(str.isalpha, word))) > 2 and not re.search(r"\d", word)
+        prose = {word, word.upper(), word.title(), word.capitalize()}
+        if len(cases) > 1 and is_word and set(cases.index) <= prose:
+            return False
+        fewest = max(min(5, cases.sum() / 4), cases.sum() / 50)
+        found |= cases.sum() - cases.max() >= fewest or len(cases) == len(rows)
+    return found
