@@ -158,6 +158,10 @@ SIZES = [f"s{(7 * rank) % 15}" for rank in range(15)]
             (DAYS.dt.strftime(form), "2022-01-01")
             for form in ("%Y-%m-%d", "%Y/%m/%dT01:00+01:00", "%d.%m.%Y", "%m/%d/%Y", "%b %d, %Y")
         ],
+        (
+            pd.Series(pd.date_range("2021-01", periods=15, freq="MS").strftime("%b %Y")),
+            "2021-08-16",
+        ),
         (DAYS[0] + HOURS, "2021-12-25T22:30"),
         (HOURS, "0 days 22:30:00"),
         (HOURS.astype(str), "0 days 22:30:00"),
@@ -192,12 +196,22 @@ def test_ambiguous_dates_are_not_guessed(more):
 
 @pytest.mark.parametrize(
     ("letters", "length"),
-    [("01", 4), ("01", 400), ("012", 7), ("acgu", 3), ("xob", 9), ("ACDEFGHIKLMNPQRSTVWY", 4)],
+    [
+        ("01", 4),
+        ("01", 400),
+        ("012", 7),
+        ("acgu", 3),
+        ("xob", 9),
+        ("abcdefgh", 5),
+        ("0123456789", 30),
+        ("ACDEFGHIKLMNPQRSTVWY", 4),
+    ],
 )
 def test_sequences_encode_like_their_positions(letters, length):
     sites = np.random.default_rng(0).choice(list(letters), (300, length))
     encoder = BitEncoder().fit(joined := pd.DataFrame({"s": list(map("".join, sites))}))
-    apart = BitEncoder().fit(split := pd.DataFrame(sites).rename(columns="s[{}]".format))
+    split = pd.DataFrame(sites, dtype="category").rename(columns="s[{}]".format)
+    apart = BitEncoder().fit(split)
     assert names(encoder) == names(apart)
     np.testing.assert_array_equal(encoder.transform(joined), apart.transform(split))
     with pytest.warns(UnseenValueWarning, match="'s' has 1"):
@@ -224,7 +238,15 @@ def test_words_and_codes_of_one_length_stay_whole(cells):
     assert names(BitEncoder().fit(column(*cells * 5))) == [f"x0={cell}" for cell in sorted(cells)]
 
 
-@pytest.mark.parametrize("numbers", [range(2010, 2024), range(1000, 99999, 997), range(100, 113)])
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        range(2010, 2024),
+        range(1000, 99999, 997),
+        range(100, 113),
+        [n for n in range(1000, 3000, 10) if set(str(n)) <= set("0125")],
+    ],
+)
 def test_numbers_of_one_length_stay_numbers(numbers):
     as_text = BitEncoder().fit(column(*(f"{n:0{len(str(numbers[-1]))}}" for n in numbers)))
     assert names(as_text) == names(BitEncoder().fit(column(*numbers)))

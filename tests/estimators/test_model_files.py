@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -278,6 +279,43 @@ def test_format_1_still_reads_cells_by_its_own_rules():
     encoder = load(RELEASED / "format_1_encoder.json")
     bits = encoder.transform(np.array(list(rows), dtype=object))
     assert ["".join(map(str, row)) for row in bits] == [b.replace(" ", "") for b in rows.values()]
+
+
+def awkward_columns():
+    cycles = {
+        "gene": ["AA", "Aa", "aa", "--"],
+        "version": ["3.1", "3.10", "007", "7", "3.9"],
+        "time": [datetime(2020, 1, day, 12) for day in (1, 2, 3)],
+        "wait": [timedelta(hours=hours) for hours in (5, 30)],
+        "serial": [2**60 + step for step in range(9)],
+        "sequence": ["0001", "0010", "0101", "0110", "1001", "1010", "1100"],
+    }
+    return {name: (cells * 36)[:72] for name, cells in cycles.items()}
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.filterwarnings("error")
+def test_format_1_still_merges_spellings_and_reads_dates_as_text(path, library):
+    X = pytest.importorskip(library).DataFrame(awkward_columns())
+    recorded = json.loads((RELEASED / "format_1_awkward_bits.json").read_text())[library]
+    save(encoder := load(RELEASED / f"format_1_awkward_{library}.json"), path)
+    for loaded in (encoder, load(path)):
+        assert ["".join(map(str, row)) for row in loaded.transform(X)[:9]] == recorded
+
+
+def test_every_kind_of_column_is_stored(path):
+    X = pd.DataFrame(awkward_columns())
+    X["day"] = X["time"].dt.strftime("%d %b %Y")
+    X["size"] = pd.Categorical(X["gene"], ["--", "aa", "Aa", "AA"], ordered=True)
+    y = 2.0 * (X["gene"] == "Aa") + (X["sequence"].str[1] == "1")
+    model = BooleanRegressor(random_state=0).fit(X, y)
+    model.save(path)
+    assert load(path).n_features_in_ == X.shape[1]
+    np.testing.assert_allclose(load(path).predict(X), y, atol=0.1)
+    whole = BitEncoder().fit(X)
+    for encoder in (whole, whole.keeping([])[0]):
+        save(encoder, path)
+        assert load(path).codes_ == encoder.codes_
 
 
 def test_a_failed_save_keeps_the_old_file(path, monkeypatch):

@@ -118,7 +118,7 @@ class CodeFitter:
         return replace(code, shares=tuple((totals / totals.sum()).tolist()))
 
     def _cuts(
-        self, scale: Scale, numbers: Floats, mass: Floats, groups: Indices, indices: Indices
+        self, scale: Scale, numbers: Floats, mass: np.ndarray, groups: Indices, indices: Indices
     ) -> tuple[float, ...]:
         finite = np.flatnonzero(np.isfinite(numbers))
         gaps = quantile_gaps(mass[finite], self.max_thresholds)
@@ -127,10 +127,8 @@ class CodeFitter:
             weights = weights / weights.max()
             weights *= weights.sum() / (weights @ weights)  # Kish's effective sample size
             row_groups = groups[indices] + 1
-            totals = [
-                np.bincount(row_groups, weights * each)[finite + 1] for each in (1, *self.targets)
-            ]
-            gaps = move_to_changes(gaps, totals[0], np.reshape(totals[1:], (-1, len(finite))))
+            totals = np.array([np.bincount(row_groups, weights * y) for y in (1, *self.targets)])
+            gaps = move_to_changes(gaps, totals[0, finite + 1], totals[1:, finite + 1])
         return tuple(scale.cut_between(*numbers[finite[gap : gap + 2]].tolist()) for gap in gaps)
 
     def _spellings(
@@ -172,7 +170,7 @@ def _check_merged_cases(spellings: tuple[str, ...], name: str) -> None:
         )
 
 
-def _check_rare_values(rows: Floats, lost: Floats, is_ordered: bool, name: str) -> None:
+def _check_rare_values(rows: np.ndarray, lost: np.ndarray, is_ordered: bool, name: str) -> None:
     """Warn if most of a column's variation is in values that are pooled or occur once."""
     if len(lost) >= _MIN_LOST_VALUES and (is_ordered or 2 * lost.sum() > rows.sum() - rows.max()):
         warnings.warn(

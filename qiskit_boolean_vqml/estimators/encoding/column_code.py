@@ -95,7 +95,8 @@ class ColumnCode:
             first = self.num_levels - len(self.spellings)
             known = {text: level for level, text in enumerate(self.spellings, first)}
             indices = np.flatnonzero(np.isin(levels, self._parents))
-            levels[indices] = list(map(known.get, values.spellings(indices), levels[indices]))
+            pairs = zip(values.spellings(indices), levels[indices].tolist(), strict=True)
+            levels[indices] = [known.get(text, level) for text, level in pairs]
         return levels
 
     def _value_levels(self, values: Values) -> Indices:

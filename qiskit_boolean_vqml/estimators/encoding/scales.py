@@ -132,7 +132,8 @@ def scale_of_texts(values: Values, name: str) -> Scale | None:
     if not candidates and 2 * len(dated) > len(sample):
         with warnings.catch_warnings(action="ignore"):  # pandas remarks on the order of the day
             formats = {guess_datetime_format(t, first) for t in dated[:5] for first in (0, 1)}
-        candidates = [Scale("date", form) for form in sorted(filter(None, formats))]
+        known = sorted(filter(None, formats)) or ["%m/%Y", "%b %Y", "%B %Y"]
+        candidates = [Scale("date", form) for form in known]
     readings = [scale.convert(values).numbers for scale in candidates]
     counts = [np.isfinite(numbers).sum() for numbers in readings]
     if 2 * max(counts, default=0) <= len(values.texts):

@@ -10,7 +10,7 @@ from ..._utils.arrays import Indices
 from .cells import Values, parse
 
 _AMINO_ACIDS = frozenset("ACDEFGHIKLMNPQRSTVWYX*-.")
-_SMALL_ALPHABET = 6
+_MAX_LETTERS, _MAX_DIGITS = 12, 5
 
 
 def sequence_length(values: Values) -> int:
@@ -28,13 +28,16 @@ def sequence_length(values: Values) -> int:
     cells = [cell for cell in sample if len(cell) == length]
     symbols = Counter("".join(cells).upper())
     alphabet = {symbol for symbol, uses in symbols.items() if uses > 0.002 * symbols.total()}
-    if any(map(str.isdigit, alphabet)):
-        is_padded = any(cell.startswith("0") for cell in cells)
-        is_plain = alphabet <= set("0123456789?") and (is_padded or count > 16)
-        return length if is_plain and len(alphabet) < min(_SMALL_ALPHABET, count / 2) else 0
-    is_protein = alphabet <= _AMINO_ACIDS and count > 20
-    is_simple = len(alphabet) <= _SMALL_ALPHABET and count > 2 * len(alphabet)
-    return length if is_protein or is_simple else 0
+    is_varied = count > 2 * len(alphabet)
+    if not any(map(str.isdigit, alphabet)):
+        is_protein = alphabet <= _AMINO_ACIDS and count > 20
+        return length if is_protein or (is_varied and len(alphabet) <= _MAX_LETTERS) else 0
+    # Round prices and years have few digits too, but they are short and start with no zero.
+    is_padded = any(cell.startswith("0") for cell in cells)
+    is_no_number = is_padded or (count > 16 and (length > 7 or "0" not in alphabet))
+    has_few_digits = len(alphabet) <= _MAX_DIGITS or (is_padded and length > 20)
+    is_sequence = alphabet <= set("0123456789?") and is_varied and is_no_number and has_few_digits
+    return length if is_sequence else 0
 
 
 def by_position(indices: Indices, values: Values, length: int) -> Iterator[tuple[Indices, Values]]:

@@ -20,7 +20,7 @@ def as_table(encoder: BaseEstimator, X: Any, reset: bool, keeps_types: bool = Tr
         table = np.array(X.tolist(), dtype=object)
     elif keeps_types and nw.dependencies.is_into_dataframe(X) and not isinstance(X, pd.DataFrame):
         table = pd.DataFrame(dict(enumerate(map(_from_narwhals, nw.from_native(X).iter_columns()))))
-    if isinstance(table, pd.DataFrame) and table.size:
+    if isinstance(table, pd.DataFrame) and table.shape[1] and len(table) >= reset:
         dtype, *others = set(table.dtypes)
         if not others and isinstance(dtype, np.dtype) and dtype.kind in "biuf":
             table = table.to_numpy()

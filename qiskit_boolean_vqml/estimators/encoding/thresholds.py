@@ -45,7 +45,7 @@ def unit_targets(y: Any) -> Floats:
     return np.array(outputs, dtype=np.float64).reshape(-1, len(np.asarray(y)))
 
 
-def move_to_changes(gaps: Indices, counts: Floats, sums: Floats) -> Indices:
+def move_to_changes(gaps: Indices, counts: np.ndarray, sums: np.ndarray) -> Indices:
     """Move up to half of the cuts to change points of the targets, found by binary segmentation.
 
     A split is judged by its Bernoulli likelihood ratio, whose Chernoff bound holds for any target
@@ -63,10 +63,12 @@ def move_to_changes(gaps: Indices, counts: Floats, sums: Floats) -> Indices:
             continue
         rows, ones = np.cumsum(counts[start:stop]), np.cumsum(sums[:, start:stop], axis=1)
         mean = (ones[:, -1:] / rows[-1]).clip(1e-9, 1 - 1e-9)
-        ratios = sum(
-            rel_entr(k, n * mean) + rel_entr((n - k).clip(0), n * (1 - mean))
-            for n, k in ((rows, ones), (rows[-1] - rows, ones[:, -1:] - ones))
-        )[:, :-1]
+        sides = (rows, ones), (rows[-1] - rows, ones[:, -1:] - ones)
+        left, right = (
+            rel_entr(k.clip(0), n * mean) + rel_entr((n - k).clip(0), n * (1 - mean))
+            for n, k in sides
+        )
+        ratios = (left + right)[:, :-1]
         if ratios.size and ratios.max() > np.log(ratios.size / _FALSE_ALARM_RATE):
             moved.append(gap := start + int(ratios.max(axis=0).argmax()))
             del free[np.abs(np.subtract(free, gap)).argmin()]
