@@ -15,7 +15,7 @@ from qiskit_algorithms.optimizers import SLSQP
 from qiskit_machine_learning.neural_networks import EstimatorQNN
 
 from qiskit_boolean_vqml import FastEstimator
-from qiskit_boolean_vqml.engine.planner import planner_for
+from qiskit_boolean_vqml.engine.plans.planner import planner_for
 
 from .harness import best_time, duration, ratio, table, time_once
 

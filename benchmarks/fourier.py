@@ -6,8 +6,9 @@ from math import comb
 import numpy as np
 
 from qiskit_boolean_vqml import FourierSpectrum, synthesize
-from qiskit_boolean_vqml.fourier.covering import BITS_PER_QUBIT, _cover_degree, cover_degree
+from qiskit_boolean_vqml.fourier.covering import _cover_degree, cover_degree
 from qiskit_boolean_vqml.fourier.walsh import walsh_hadamard
+from qiskit_boolean_vqml.library import as_embedding
 
 from .harness import best_time, duration, ratio, table, time_once
 
@@ -84,11 +85,12 @@ def coverings():
         (100, 2, "phase", 6),
         (1_000, 2, "qrac", 4),
     ]:
-        cover = partial(cover_degree, num_bits, degree, embedding=embedding, num_qubits=num_qubits)
+        capacity = as_embedding(embedding).bits_per_qubit
+        cover = partial(cover_degree, num_bits, degree, capacity=capacity, num_qubits=num_qubits)
         _cover_degree.cache_clear()
         seconds = time_once(cover)
         terms = comb(num_bits, degree)
-        bound = -(-terms // (comb(num_qubits, degree) * BITS_PER_QUBIT[embedding] ** degree))
+        bound = -(-terms // (comb(num_qubits, degree) * capacity**degree))
         counts = (f"{count:,}" for count in (len(cover()), bound, terms))
         yield f"{num_bits:,}", degree, f"{embedding}, {num_qubits}", *counts, duration(seconds)
 

@@ -12,10 +12,10 @@ from qiskit.quantum_info import SparsePauliOp
 from qiskit_boolean_vqml import LinearQNN
 from qiskit_boolean_vqml._utils.bits import distinct_rows
 from qiskit_boolean_vqml.engine.batch import Batch
-from qiskit_boolean_vqml.engine.losses import Targets
-from qiskit_boolean_vqml.engine.planner import planner_for
-from qiskit_boolean_vqml.engine.resources import job_cost
-from qiskit_boolean_vqml.library import BITS_PER_QUBIT, make_embedding
+from qiskit_boolean_vqml.engine.cpu.losses import Targets
+from qiskit_boolean_vqml.engine.plans.planner import planner_for
+from qiskit_boolean_vqml.engine.plans.resources import job_cost
+from qiskit_boolean_vqml.library import as_embedding, make_embedding
 from qiskit_boolean_vqml.networks.engine_evaluator import CALLS_WHEN_BOUND
 
 from .harness import best_time, duration, ratio, table
@@ -36,11 +36,11 @@ def time_plans(
     """Return the planner's choice, and the seconds of a step in each plan."""
     kind, entanglement, observable = style
     qnn = LinearQNN(
-        make_embedding(kind, qubits * BITS_PER_QUBIT[kind]),
+        make_embedding(kind, qubits * as_embedding(kind).bits_per_qubit),
         efficient_su2(qubits, reps=reps, entanglement=entanglement),
         SparsePauliOp("Z" * qubits) if observable == "parity" else None,
     )
-    rng, planner = np.random.default_rng(0), planner_for(qnn.model.kind)
+    rng, planner = np.random.default_rng(0), planner_for(qnn.measured.request)
     X, _ = distinct_rows(rng.integers(0, 2, (rows, len(planner.measurement.inputs)), np.uint8))
     targets = Targets(0, rng.normal(size=(1, len(X))), np.full(len(X), 1 / len(X)))
     parameters = rng.normal(size=(1, planner.measurement.num_parameters))

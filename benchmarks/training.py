@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from qiskit_boolean_vqml import train
-from qiskit_boolean_vqml.engine.planner import planner_for
+from qiskit_boolean_vqml.engine.plans.planner import planner_for
 
 from . import peers
 from .harness import best_time, duration, ratio, table, time_once

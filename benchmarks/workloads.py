@@ -9,7 +9,7 @@ from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_boolean_vqml import QNN, EnsembleQNN, LinearQNN
 from qiskit_boolean_vqml._utils.arrays import Floats
-from qiskit_boolean_vqml.library import BITS_PER_QUBIT, make_embedding
+from qiskit_boolean_vqml.library import as_embedding, make_embedding
 
 
 class Workload:
@@ -26,7 +26,7 @@ class Workload:
         member_qubits: int = 0,
     ) -> None:
         self.embedding, self.bits, self.reps, self.ring = embedding, bits, reps, ring
-        self.qubits = member_qubits or bits // BITS_PER_QUBIT[embedding]
+        self.qubits = member_qubits or bits // as_embedding(embedding).bits_per_qubit
         self.subsets = (
             list(itertools.combinations(range(bits), member_qubits)) if member_qubits else []
         )
@@ -41,7 +41,9 @@ class Workload:
 
     def model(self) -> QNN:
         """Build it in this package."""
-        embedding = make_embedding(self.embedding, self.qubits * BITS_PER_QUBIT[self.embedding])
+        embedding = make_embedding(
+            self.embedding, self.qubits * as_embedding(self.embedding).bits_per_qubit
+        )
         ansatz = efficient_su2(self.qubits, reps=self.reps, entanglement=self.pairs)
         qnn = LinearQNN(embedding, ansatz, SparsePauliOp("Z" * self.qubits))
         return (

@@ -1,4 +1,5 @@
 from .datasets import tic_tac_toe as tic_tac_toe
+from .engine.estimator import FastEstimator as FastEstimator
 from .estimators.classifier import BooleanClassifier as BooleanClassifier
 from .estimators.encoding.code_fitting import MergedCaseWarning as MergedCaseWarning
 from .estimators.encoding.code_fitting import UnusedColumnWarning as UnusedColumnWarning
@@ -33,10 +34,9 @@ from .networks.linear import LinearQNN as LinearQNN
 from .networks.measured_spectrum import measured_spectrum as measured_spectrum
 from .networks.measured_spectrum import measured_spectrum_pubs as measured_spectrum_pubs
 from .networks.observables import TrainableObservable as TrainableObservable
-from .primitives.cost import BudgetExceededError as BudgetExceededError
-from .primitives.cost import Cost as Cost
-from .primitives.fast_estimator import FastEstimator as FastEstimator
-from .primitives.modes import runtime_batch as runtime_batch
-from .primitives.modes import runtime_session as runtime_session
-from .primitives.packing_estimator import PackingEstimator as PackingEstimator
+from .runtime.cost import BudgetExceededError as BudgetExceededError
+from .runtime.cost import Cost as Cost
+from .runtime.modes import runtime_batch as runtime_batch
+from .runtime.modes import runtime_session as runtime_session
+from .runtime.packing_estimator import PackingEstimator as PackingEstimator
 from .transpiler.line import line_layout as line_layout

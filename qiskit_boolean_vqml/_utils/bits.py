@@ -12,6 +12,11 @@ def cube(num_bits: int, start: int = 0, stop: int | None = None) -> Bits:
     return np.unpackbits(numbers[:, None].view(np.uint8), axis=1, count=num_bits, bitorder="little")
 
 
+def row_numbers(rows: np.ndarray) -> Indices:
+    """Return the truth-table index of each row of bits, which undoes `cube`."""
+    return np.einsum("...j,j->...", rows, 1 << np.arange(rows.shape[-1]))
+
+
 def pack_rows(rows: Bits) -> NDArray[np.uint64]:
     """Return each row as 64-bit words, with bit j at place ``j % 64`` of word ``j // 64``."""
     packed = np.zeros((len(rows), 8 * max(1, -(-rows.shape[1] // 64))), dtype=np.uint8)

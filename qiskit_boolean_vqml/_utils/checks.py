@@ -139,12 +139,3 @@ def fixed_seed(seed: Seed) -> int:
     if seed is None or isinstance(seed, np.random.Generator):
         return int(np.random.default_rng(seed).integers(2**32))
     return as_count(seed, "seed", 0)
-
-
-def format_bytes(count: float) -> str:
-    """Write a size for an error message."""
-    for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):
-        if count < 1024:
-            return f"{count:.4g} {unit}"
-        count /= 1024
-    return f"{count:.3g} PiB"

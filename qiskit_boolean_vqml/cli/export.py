@@ -10,11 +10,12 @@ from qiskit import QuantumCircuit, qasm3, qpy
 from qiskit.circuit import Parameter
 
 from .._utils.arrays import Floats
+from .._utils.circuits import flattened
+from .._utils.paulis import pauli_labels
 from ..io.atomic import replace_file
 from ..io.model_files import load
-from ..io.stored_qnns import pauli_labels
 from ..networks.base import QNN
-from ..networks.member import CircuitModel
+from ..networks.member import MeasuredCircuit
 from .console import check_output, counted, listing, note
 
 
@@ -54,7 +55,7 @@ def _describe(model: Any) -> tuple[list[QuantumCircuit], dict[str, Any]]:
         scale, offset = np.ones(qnn.num_outputs), np.zeros(qnn.num_outputs)
         bits, classes = [f"x{bit}" for bit in range(qnn.num_inputs)], None
     else:
-        qnn, weights = model.qnn_, model.weights_
+        qnn, weights = model.qnn_, model.angles_
         scale, offset = model.output_scale_, model.output_offset_
         bits = model.encoder_.get_feature_names_out().tolist() or ["always 0"]
         classes = model.classes_.tolist() if hasattr(model, "classes_") else None
@@ -69,16 +70,18 @@ def _describe(model: Any) -> tuple[list[QuantumCircuit], dict[str, Any]]:
 
 def _members(qnn: QNN, weights: Floats, scale: Floats) -> tuple[list[QuantumCircuit], list[Any]]:
     circuits: list[QuantumCircuit] = []
-    places: dict[tuple[CircuitModel, bytes], int] = {}
+    places: dict[tuple[MeasuredCircuit, bytes], int] = {}
     members = []
-    for model, bits, outputs, own in qnn.placements:
-        angles = weights[own][: len(model.weights)]
+    for member in qnn.members:
+        model, bits, outputs = member.measured, member.bits, member.outputs
+        angles, trained = np.split(weights[member.weight_slice], [len(model.angles)])
+        matrix = trained if member.coefficients is None else member.coefficients
         place = places.setdefault((model, angles.tobytes()), len(circuits))
         if place == len(circuits):
             circuits.append(_trained_circuit(model, angles, f"circuit_{place}"))
-        labels = pauli_labels(model.paulis)
+        labels = pauli_labels(model.letters)
         observables = []
-        for output, row in zip(outputs, model.coefficient_matrix(weights[own]), strict=True):
+        for output, row in zip(outputs, matrix.reshape(len(outputs), -1), strict=True):
             terms: dict[str, float] = {}
             for index in np.flatnonzero(row):
                 terms[labels[index]] = terms.get(labels[index], 0.0) + row[index] * scale[output]
@@ -88,12 +91,12 @@ def _members(qnn: QNN, weights: Floats, scale: Floats) -> tuple[list[QuantumCirc
     return circuits, members
 
 
-def _trained_circuit(model: CircuitModel, angles: Floats, name: str) -> QuantumCircuit:
+def _trained_circuit(model: MeasuredCircuit, angles: Floats, name: str) -> QuantumCircuit:
     # OpenQASM 3 renames x[10] so that it sorts before x[1]; padded names keep their order.
     digits = len(str(len(model.inputs) - 1))
     values = {bit: Parameter(f"b{i:0{digits}}") for i, bit in enumerate(model.inputs)}
-    circuit = model.circuit.assign_parameters(
-        values | dict(zip(model.weights, angles, strict=True))
+    circuit = flattened(model.circuit).assign_parameters(
+        values | dict(zip(model.angles, angles, strict=True))
     )
     circuit.name = name
     return circuit

@@ -95,7 +95,7 @@ def _results(model: Any, X: Any, with_probabilities: bool) -> pd.DataFrame:
 def _fake_device(arguments: Namespace) -> Any:
     from qiskit_ibm_runtime import fake_provider
 
-    from ..primitives.packing_estimator import PackingEstimator
+    from ..runtime.packing_estimator import PackingEstimator
 
     devices = {
         device.backend_name: device

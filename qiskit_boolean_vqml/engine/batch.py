@@ -7,10 +7,10 @@ import numpy as np
 
 from .._utils.arrays import Floats
 from .._utils.compiled.threads import map_tasks
-from .kernels import JACOBIAN, LOSS, PULLBACK, VALUES
-from .losses import Targets
-from .plans import Plan
-from .resources import divide
+from .cpu.entry_points import JACOBIAN, LOSS, PULLBACK, VALUES
+from .cpu.losses import Targets
+from .plans.base import Plan
+from .plans.resources import divide
 
 _NO_TARGETS = Targets(0, np.empty((0, 0)), np.empty(0))
 _NO_GRADIENT = np.empty((0, 0))
@@ -135,5 +135,8 @@ class Batch:
         if not self._formulas:
             return gradient
         for place, formula in enumerate(self._formulas, self._num_weights):
-            gradient[..., formula.indices] += gradient[..., [place]] * formula.slopes(parameters)
+            for weight in formula.indices:
+                gradient[..., weight] += gradient[..., place] * formula.derivative(
+                    parameters, weight
+                )
         return np.delete(gradient, np.s_[self._num_weights : self._num_angles], axis=-1)

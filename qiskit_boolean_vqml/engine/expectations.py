@@ -1,13 +1,20 @@
-"""Expectation values of chosen pairs of an observable and a row of parameter values."""
+"""Runs a tape whose parameters are all inputs: its expectation values and its statevectors."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
-from .._utils.arrays import Bits, Floats, Indices
+from .._utils.arrays import Bits, Complexes, Floats, Indices
+from .._utils.limits import MAX_TABLE_BITS, check_memory
+from .._utils.paulis import PAULI_MATRICES
 from .batch import Batch
-from .measurement import Request
-from .planner import planner_for
-from .tape import Tape
+from .frontend.tape import Tape
+from .frontend.transfer import channel
+from .plans.light_cone import Request
+from .plans.planner import planner_for
+from .plans.resources import job_cost
+from .plans.statevector import AmplitudesPlan
 
 _MAX_TABLE_ENTRIES = 1 << 23
 _FEW_PAULIS = 128
@@ -18,6 +25,7 @@ def paired_expectations(
     tape: Tape,
     rows: Floats,
     letters: Bits,
+    signs: np.ndarray,
     sums: sparse.csr_array,
     row_of_pair: Indices,
     sum_of_pair: Indices,
@@ -28,6 +36,7 @@ def paired_expectations(
         tape: A tape whose parameters are all inputs.
         rows: Their values.
         letters: Paulis, shaped (Paulis, qubits).
+        signs: Which of their letters are projectors, as from `sparse_terms`.
         sums: The observables' coefficients, shaped (observables, Paulis).
         row_of_pair: The row of each pair.
         sum_of_pair: The observable of each pair.
@@ -46,15 +55,71 @@ def paired_expectations(
                 tape,
                 rows[start:stop],
                 letters[kept],
+                signs[kept],
                 part[:, kept],
                 row_of_pair[inside] - start,
                 places,
             )
         return values
-    request = Request(tape, letters.tobytes(), len(letters), None)
+    table, is_projector = np.empty((len(letters), len(rows))), signs.any(axis=1)
+    if not is_projector.all():
+        table[~is_projector] = pauli_expectations(tape, rows, letters[~is_projector])
+    for term in np.flatnonzero(is_projector):
+        table[term] = _projector_expectations(tape, rows, letters[term], signs[term])
+    return (sums @ table)[sum_of_pair, row_of_pair]
+
+
+def pauli_expectations(tape: Tape, rows: Floats, letters: Bits) -> Floats:
+    """Return the (Paulis, rows) expectation values."""
+    request = Request.of(tape, letters, None)
     table = np.empty((len(letters), len(rows)))
     for paulis in planner_for(request).parts:
         planner = planner_for(request.only(paulis))
         batch = Batch(planner.choose(1, len(rows)), rows[:, planner.measurement.inputs])
         table[paulis] = batch.values(_NO_PARAMETERS)[0]
-    return (sums @ table)[sum_of_pair, row_of_pair]
+    return table
+
+
+def statevectors(tape: Tape, rows: np.ndarray, qubits: Sequence[int] | None = None) -> Complexes:
+    """Return each row's state, up to a phase, on all qubits or on some that meet no others."""
+    qubits = range(tape.num_qubits) if qubits is None else qubits
+    check_memory(
+        2.0 ** min(len(qubits), 400) * (32 * len(rows) + 100),
+        f"Holding {len(rows):,} states of {len(qubits)} qubits",
+        "Use fewer rows or qubits, or an ensemble of smaller members.",
+    )
+    if tape.has_channels:
+        raise ValueError("The circuit resets a qubit or holds a channel, so its state is not pure.")
+    plan = AmplitudesPlan(tape, qubits)
+    (parts,) = Batch(plan, rows[:, plan.measurement.inputs]).values(_NO_PARAMETERS)
+    return np.ascontiguousarray(parts.T).view(np.complex128)
+
+
+def _projector_expectations(tape: Tape, rows: Floats, letters: Bits, signs: np.ndarray) -> Floats:
+    """Measure a product of projectors and Paulis without writing it as a sum of 2^n strings."""
+    factors = {
+        qubit: np.eye(4)[0] * abs(sign) / 2 + np.eye(4)[letters[qubit]] * (sign / 2 or 1)
+        for qubit, sign in enumerate(signs.tolist())
+        if letters[qubit]
+    }
+    # Each projector is its Pauli after a map that, like a channel, is a transfer matrix.
+    maps = [
+        channel(np.where(np.arange(4)[:, None] == letters[qubit], factor, np.eye(4)), qubit)
+        for qubit, factor in factors.items()
+    ]
+    mapped = tape._replace(gates=(*tape.gates, *maps))
+    pure = planner_for(Request.of(tape, letters[None], None)).statevector
+    by_paulis = planner_for(Request.of(mapped, letters[None], None)).estimate(1, len(rows))
+    if pure.num_qubits > MAX_TABLE_BITS or by_paulis <= job_cost(pure, 1, len(rows)):
+        return pauli_expectations(mapped, rows, letters[None])[0]
+    qubits = sorted({*factors, *(q for gate in pure.measurement.tape.gates for q in gate.qubits)})
+    values, step = [], max(1, _MAX_TABLE_ENTRIES >> len(qubits))
+    for start in range(0, len(rows), step):
+        applied = states = statevectors(pure.measurement.tape, rows[start : start + step], qubits)
+        for qubit, factor in factors.items():
+            matrix = np.tensordot(factor, PAULI_MATRICES, 1)
+            applied = np.einsum(
+                "ab,ibj->iaj", matrix, applied.reshape(-1, 2, 1 << qubits.index(qubit))
+            )
+        values.append((states.conj() * applied.reshape(states.shape)).real.sum(axis=1))
+    return np.concatenate(values)

@@ -2,37 +2,70 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 import numpy as np
 
 from .._utils.arrays import Bits, Floats, Indices
-from .._utils.bits import cube
+from .._utils.bits import cube, row_numbers
+from .._utils.limits import MAX_TABLE_BITS
 from ..fourier.walsh import walsh_hadamard
 from .batch import Batch
-from .cones import group_by_cone
-from .measurement import Measurement, Request
-from .operator_terms import (
-    MAX_TERMS,
-    ConeTerms,
-    bloch_spectrum,
-    have_disjoint_bits,
-)
-from .planner import planner_for
-from .plans import PAULI_COMPILE_COST_PER_ENTRY, SweepPlan
-from .product import split_product_state
-from .resources import job_cost
-from .tape import BLOCH_VECTOR, Gate
+from .frontend.product import QubitFactor, have_disjoint_bits, pauli_terms, split_product_state
+from .frontend.tape import BLOCH_VECTOR, Gate, Tape
+from .plans.light_cone import Measurement, Request, group_by_cone
+from .plans.pauli import PAULI_COMPILE_COST_PER_ENTRY, PauliPlan, SweepPlan, add_operator
+from .plans.planner import planner_for
+from .plans.propagation import Route, TooLarge
+from .plans.resources import job_cost
 
 Terms: TypeAlias = Iterator[tuple[Indices, Floats]]
 
-_MAX_TABLE_BITS = 24
+MAX_TERMS = 1 << 23
 _MAX_ENTRIES = 2e8
 _CHEAP_ENTRIES = 5e5  # enough to find out that a circuit which looks too large is sparse
 _ROUNDING = 16 * np.finfo(np.float64).eps
 _ROWS_AT_ONCE = 1 << 14
+
+
+class ConeTerms(PauliPlan):
+    """The terms of some of the observable's Paulis, read from their evolved operator.
+
+    Attributes:
+        paulis: Their places in the observable.
+        terms: After compiling, rows of input numbers padded with -1. Equal rows are to be added.
+    """
+
+    name = "operator terms"
+
+    def __init__(
+        self, tape: Tape, letters: Bits, paulis: list[int], factors: Sequence[QubitFactor]
+    ) -> None:
+        super().__init__(Measurement(tape, letters[paulis], 1))
+        self.paulis, self._factors = paulis, factors
+        self.route = Route(self.measurement.letters, self.measurement.tape.gates[::-1])
+
+    def _compile(self, max_entries: float) -> None:
+        measurement, propagation = self.measurement, self._propagate(max_entries)
+        qubits = self.route.entry_order
+        factors = [self._factors[qubit] for qubit in qubits]
+        expansion = pauli_terms(propagation.remaining_letters()[:, qubits], factors, MAX_TERMS)
+        if expansion is None:
+            raise TooLarge
+        self.terms, strings, scales = expansion
+        self.measurement = measurement = measurement.with_outputs(len(strings))
+        builder = measurement.builder()
+        registers = add_operator(builder, propagation, measurement.terms, measurement.num_angles)
+        builder.read_out(registers[strings], scales, None)
+        self.program = builder.finish()
+
+    def coefficients(self, parameters: Floats) -> Floats:
+        """Return (members, terms) values, given weights and all the observable's coefficients."""
+        count = self.measurement.tape.num_weights
+        own = np.hstack([parameters[:, :count], parameters[:, count:][:, self.paulis]])
+        return Batch(self, np.empty((1, 0)), len(own)).values(own)[:, :, 0]
 
 
 class FourierReader:
@@ -67,9 +100,9 @@ class FourierReader:
         sweep = self._sweep and self._sweep.compiled()
         if sweep is None or self._product is None:
             table = self._transformed_table(parameters)
-            return table[:, _pattern_numbers(chosen, self._inputs)] * inside
+            return table[:, row_numbers(chosen[:, self._inputs])] * inside
         factors = zip(self._product[0], self._bloch_spectra, strict=True)
-        vectors = np.hstack([own[_pattern_numbers(chosen, one.bits)] for one, own in factors])
+        vectors = np.hstack([own[row_numbers(chosen[:, one.bits])] for one, own in factors])
         batch = Batch(sweep, vectors[:, sweep.measurement.inputs], len(parameters))
         return batch.values(parameters)[:, 0] * inside
 
@@ -78,7 +111,7 @@ class FourierReader:
         degrees = range(min(num_bits, num_bits if max_degree is None else max_degree) + 1)
         count = sum(math.comb(num_bits, degree) for degree in degrees)
         by_table = by_sweep = math.inf
-        if num_bits <= _MAX_TABLE_BITS:
+        if num_bits <= MAX_TABLE_BITS:
             by_table = self._planner.estimate(members, 2**num_bits)
         if count <= MAX_TERMS and self._sweep is not None:
             by_sweep = job_cost(self._sweep, members, count) + self._sweep.compile_cost
@@ -119,7 +152,7 @@ class FourierReader:
 
     @cached_property
     def _bloch_spectra(self) -> list[Floats]:
-        return [] if self._product is None else [bloch_spectrum(one) for one in self._product[0]]
+        return [] if self._product is None else [one.spectrum() for one in self._product[0]]
 
     @cached_property
     def _sweep(self) -> SweepPlan | None:
@@ -136,7 +169,7 @@ class FourierReader:
 
     def _transformed_table(self, parameters: Floats) -> Floats:
         members, num_bits = len(parameters), len(self._inputs)
-        if num_bits > _MAX_TABLE_BITS:
+        if num_bits > MAX_TABLE_BITS:
             remedy = (
                 "Use fewer bits or qubits, or gates between neighbours on a line."
                 if self._sweep is None
@@ -145,7 +178,7 @@ class FourierReader:
             raise ValueError(
                 f"This spectrum is too large to compute: the output depends on {num_bits} bits, "
                 f"and the limits are {MAX_TERMS:,} terms from one light cone, or a truth table of "
-                f"{_MAX_TABLE_BITS} bits. {remedy}"
+                f"{MAX_TABLE_BITS} bits. {remedy}"
             )
         plan = self._planner.choose(members, 2**num_bits)
         parts = (Batch(plan, rows, members) for _, rows in _cube_in_parts(num_bits))
@@ -157,10 +190,6 @@ class FourierReader:
 def reader_for(request: Request) -> FourierReader:
     """Return the reader for a one-output request, reusing that of an equal recent one."""
     return FourierReader(request)
-
-
-def _pattern_numbers(rows: Bits, columns: tuple[int, ...]) -> Indices:
-    return rows[:, columns] @ (1 << np.arange(len(columns)))
 
 
 def _cube_in_parts(num_bits: int) -> Iterator[tuple[int, Bits]]:

@@ -16,9 +16,9 @@ from .._utils.checks import as_choice, as_count, as_seed, fixed_seed
 from ..fourier.spectrum import FourierSpectrum
 from ..learning.dataset import Dataset
 from ..learning.splitting import as_groups
-from ..library import BITS_PER_QUBIT
+from ..library import as_embedding
 from ..networks.base import QNN
-from ..networks.live import HoldsEstimator
+from ..networks.execution import HasExecutionOptions
 from .encoding.encoder import BitEncoder
 from .solvers import Solver
 
@@ -28,7 +28,7 @@ _BLOCK_ROWS = 2**16
 _SHARED_BY_CLONES = ("model", "estimator")
 
 
-class BooleanEstimator(HoldsEstimator, BaseEstimator):
+class BooleanEstimator(HasExecutionOptions, BaseEstimator):
     """An encoder and a QNN behind the scikit-learn interface.
 
     Attributes:
@@ -67,6 +67,8 @@ class BooleanEstimator(HoldsEstimator, BaseEstimator):
         self.estimator = estimator
         self.random_state = random_state
         self.n_jobs = n_jobs
+
+    pass_manager = precision = None
 
     def encode(self, X: Any) -> Bits:
         """Return the bits that ``qnn_`` reads: the encoder's, or one zero if it gives none."""
@@ -202,7 +204,9 @@ class BooleanEstimator(HoldsEstimator, BaseEstimator):
     def _choices(self) -> tuple[str | QNN, str | None, str]:
         """Return the model, the embedding and the solver, with "auto" resolved."""
         model = self.model
-        embedding: str | None = as_choice(self.embedding, "embedding", ("auto", *BITS_PER_QUBIT))
+        embedding: str | None = (
+            "auto" if self.embedding == "auto" else as_embedding(self.embedding).name
+        )
         solver = as_choice(self.solver, "solver", ("auto", "convex", "variational"))
         if isinstance(model, QNN):
             embedding = None

@@ -234,7 +234,7 @@ def _affordable_degrees(qnn: QNN, num_rows: int) -> list[int]:
     """Return the degrees that add features, for as long as a fit takes seconds."""
 
     def count(degree: int) -> int:
-        return sum(len(one.model.paulis) for one in pauli_form(qnn, degree).placements)
+        return sum(len(member.measured.letters) for member in pauli_form(qnn, degree).members)
 
     limit = min(_MAX_SEARCHED_FEATURES * len(qnn.members), MAX_ENTRIES // num_rows)
     degrees, size = [1], count(1)

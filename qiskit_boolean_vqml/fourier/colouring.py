@@ -1,4 +1,4 @@
-"""The search for one QRAC layout: triples of bits, none holding two bits of the same term."""
+"""The search for one QRAC layout: groups of bits, none holding two bits of the same term."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
@@ -9,17 +9,17 @@ _STEPS = 20_000  # enough to be exhaustive on up to 15 bits
 _LOOK_AHEAD = 48
 
 
-def find_triples(terms: Sequence[Term], num_qubits: int) -> list[list[int]] | None:
-    """Split the bits of ``terms`` into few groups of at most three, or return ``None``.
+def find_layout(terms: Sequence[Term], num_qubits: int, capacity: int) -> list[list[int]] | None:
+    """Split the bits of ``terms`` into few groups of at most ``capacity``, or return ``None``.
 
     No group holds two bits of one term, and there are at most ``num_qubits`` groups. The problem
     is NP-hard and the search is bounded, so ``None`` is no proof that there is no such split.
     """
     bits = sorted({bit for term in terms for bit in term})
-    fewest = max(-(-len(bits) // 3), max(map(len, terms), default=0))
+    fewest = max(-(-len(bits) // capacity), max(map(len, terms), default=0))
     if fewest > num_qubits:
         return None
-    best = given_triples(terms)
+    best = given_layout(terms, capacity)
     if best is not None and len(best) > num_qubits:
         best = None
     limit = min(num_qubits, len(bits)) if best is None else len(best) - 1
@@ -30,18 +30,18 @@ def find_triples(terms: Sequence[Term], num_qubits: int) -> list[list[int]] | No
     bits = [bits[at] for at in sorted(range(len(bits)), key=lambda at: -clashes[at].bit_count())]
     clashes = _clashes(terms, bits)
     fewest = max(fewest, _clique_size(clashes))
-    while limit >= fewest and (found := _search(clashes, limit)) is not None:
+    while limit >= fewest and (found := _search(clashes, limit, capacity)) is not None:
         best = fullest_first([[bits[at] for at in _ones(group)] for group in found])
         limit = len(found) - 1
     return best
 
 
-def given_triples(terms: Sequence[Term]) -> list[list[int]] | None:
+def given_layout(terms: Sequence[Term], capacity: int) -> list[list[int]] | None:
     """Group the bits of ``terms`` as the unpermuted embedding does, if that reaches them all."""
-    if any(len({bit // 3 for bit in term}) < len(term) for term in terms):
+    if any(len({bit // capacity for bit in term}) < len(term) for term in terms):
         return None
     bits = sorted({bit for term in terms for bit in term})
-    return [list(group) for _, group in groupby(bits, key=lambda bit: bit // 3)]
+    return [list(group) for _, group in groupby(bits, key=lambda bit: bit // capacity)]
 
 
 def fullest_first(groups: list[list[int]]) -> list[list[int]]:
@@ -69,11 +69,11 @@ def _clique_size(clashes: list[int]) -> int:
     return size
 
 
-def _search(clashes: list[int], limit: int) -> list[int] | None:
+def _search(clashes: list[int], limit: int, capacity: int) -> list[int] | None:
     """Find at most ``limit`` groups, as masks, depth first."""
     left = (1 << len(clashes)) - 1
     groups: list[int] = []
-    choices = [_groups_to_try(clashes, left, limit)]
+    choices = [_groups_to_try(clashes, left, limit, capacity)]
     too_few: dict[int, int] = {}  # bits left -> a number of groups that failed to hold them
     for _ in range(_STEPS + len(clashes)):
         if not left:
@@ -89,26 +89,26 @@ def _search(clashes: list[int], limit: int) -> list[int] | None:
         elif too_few.get(left ^ group, -1) < spare - 1:
             left ^= group
             groups.append(group)
-            choices.append(_groups_to_try(clashes, left, spare - 1))
+            choices.append(_groups_to_try(clashes, left, spare - 1, capacity))
     return None
 
 
-def _groups_to_try(clashes: list[int], left: int, spare: int) -> Iterator[int]:
+def _groups_to_try(clashes: list[int], left: int, spare: int, capacity: int) -> Iterator[int]:
     """Yield the groups for the bit with the fewest possible partners."""
     first = min(islice(_ones(left), _LOOK_AHEAD), key=lambda at: (left & ~clashes[at]).bit_count())
     partners = left & ~clashes[first]
-    gaps = 3 * spare - left.bit_count()
+    gaps = capacity * spare - left.bit_count()
     loners = []
     for second in _ones(partners):
-        thirds = partners & ~clashes[second]
+        thirds = partners & ~clashes[second] if capacity > 2 else 0
         for third in _ones(thirds >> second << second):
             yield 1 << first | 1 << second | 1 << third
         if not thirds:
             loners.append(second)
     # A group that could take one more bit is never better than the group that does.
-    if gaps >= 1:
+    if gaps >= capacity - 2:
         yield from (1 << first | 1 << second for second in loners)
-    if gaps >= 2 and not partners:
+    if gaps >= capacity - 1 and not partners:
         yield 1 << first
 
 

@@ -1,8 +1,8 @@
 """Covering designs: few members, each on a few qubits, that together reach the wanted terms.
 
-A member is the tuple of input columns that feed its embedding. A phase member reaches every
-subset of its columns. In a QRAC member, positions 3q to 3q + 2 share qubit q, and a term is
-reached when its bits lie on distinct qubits; a column repeats on its qubit to fill a gap.
+A member is the tuple of input columns that feed its embedding. Each qubit holds the next
+``capacity`` of them, and a term is reached when its bits lie on distinct qubits. A column repeats
+on its qubit to fill a gap.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,12 +10,11 @@ from functools import lru_cache
 from itertools import combinations
 from math import comb
 
-from .._utils.checks import as_choice, as_count
+from .._utils.checks import as_count
 from . import degree_cover, term_cover
-from .colouring import find_triples, fullest_first
+from .colouring import find_layout, fullest_first
 from .terms import Term, as_term, as_tuples, distinct_terms, group_by_degree
 
-BITS_PER_QUBIT = {"phase": 1, "qrac": 3}
 MAX_MEMBERS = 200_000
 MAX_TERMS = 2_000_000
 
@@ -23,7 +22,7 @@ Layout = list[list[int]]
 
 
 def cover_degree(
-    num_bits: int, degree: int, *, embedding: str, num_qubits: int
+    num_bits: int, degree: int, *, capacity: int, num_qubits: int
 ) -> list[tuple[int, ...]]:
     """Return few members of at most ``num_qubits`` qubits that reach all terms up to ``degree``.
 
@@ -31,52 +30,20 @@ def cover_degree(
         ValueError: If the degree exceeds the qubits, or the covering is too large to find or use.
 
     Example:
-        >>> cover_degree(4, 2, embedding="phase", num_qubits=2)
+        >>> cover_degree(4, 2, capacity=1, num_qubits=2)
         [(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)]
     """
     num_bits = as_count(num_bits, "num_bits")
     degree = min(as_count(degree, "degree", 0), num_bits)
-    capacity = BITS_PER_QUBIT[as_choice(embedding, "embedding", BITS_PER_QUBIT)]
     num_qubits = min(as_count(num_qubits, "num_qubits"), num_bits)
     check_degree_fits(degree, num_qubits, "num_qubits")
     if obstacle := _obstacle(num_bits, degree, num_qubits, capacity):
         raise ValueError(
-            f"Covering degree {degree} on {num_bits} bits with {embedding} members of "
+            f"Covering degree {degree} on {num_bits} bits with members of "
             f"{num_qubits} qubits {obstacle}. {_nearest(num_bits, degree, num_qubits, capacity)}, "
             "or cover only the terms that you need."
         )
     return list(_cover_degree(num_bits, degree, num_qubits, capacity))
-
-
-def cover_terms(
-    terms: Iterable[Iterable[int]],
-    num_bits: int,
-    *,
-    embedding: str,
-    num_qubits: int,
-    exclusive: Iterable[Iterable[int]] = (),
-) -> list[tuple[int, ...]]:
-    """Return few members of at most ``num_qubits`` qubits that reach all the given terms.
-
-    Args:
-        terms: Tuples of bit indices, in any order.
-        num_bits: The width of an input row.
-        embedding: ``"phase"`` or ``"qrac"``.
-        num_qubits: The most qubits in a member.
-        exclusive: Groups of bits that need not meet in a term, such as the bits of one category,
-            and so are put on one QRAC qubit where that costs nothing. Every term is reached
-            whatever this says.
-
-    Example:
-        >>> cover_terms([(0, 1), (1, 2), (3, 4), (4, 5)], 6, embedding="qrac", num_qubits=2)
-        [(0, 2, 4, 1, 3, 5)]
-    """
-    num_bits = as_count(num_bits, "num_bits")
-    capacity = BITS_PER_QUBIT[as_choice(embedding, "embedding", BITS_PER_QUBIT)]
-    wanted = as_terms(terms, num_bits)
-    check_degree_fits(len(wanted[-1]), num_qubits, "num_qubits")
-    layouts, _ = share_terms(wanted, num_qubits, capacity, as_mates(exclusive, num_bits))
-    return _as_members(layouts, capacity)
 
 
 def as_terms(terms: Iterable[Iterable[int]], num_bits: int) -> list[Term]:
@@ -89,7 +56,7 @@ def check_degree_fits(degree: int, num_qubits: int, name: str) -> None:
     """Refuse a degree that members of ``num_qubits`` qubits cannot reach."""
     if degree > as_count(num_qubits, name):
         raise ValueError(
-            f"A term of degree {degree} needs {degree} qubits on either embedding, but {name} is "
+            f"A term of degree {degree} needs {degree} qubits on any embedding, but {name} is "
             f"{num_qubits}. Use {name}={degree}, or keep to degree {num_qubits}."
         )
 
@@ -124,7 +91,7 @@ def _single_layout(terms: Sequence[Term], num_qubits: int, capacity: int) -> Lay
         return None
     if capacity == 1 or len(bits) == 1:
         return [[bit] for bit in bits]
-    return find_triples(terms, num_qubits)
+    return find_layout(terms, num_qubits, capacity)
 
 
 def _shared_layouts(
@@ -153,10 +120,6 @@ def columns_of(layout: Layout, capacity: int, *, trim: bool = False) -> tuple[in
     return tuple(columns[: len(columns) - capacity + len(layout[-1])] if trim else columns)
 
 
-def _as_members(layouts: list[Layout], capacity: int) -> list[tuple[int, ...]]:
-    return [columns_of(layout, capacity, trim=len(layouts) == 1) for layout in layouts]
-
-
 @lru_cache(maxsize=16)
 def _cover_degree(
     num_bits: int, degree: int, num_qubits: int, capacity: int
@@ -175,7 +138,7 @@ def _cover_degree(
         layouts = [
             fullest_first([row[q::num_qubits] for q in range(num_qubits)]) for row in members
         ]
-    return tuple(_as_members(layouts, capacity))
+    return tuple(columns_of(layout, capacity, trim=len(layouts) == 1) for layout in layouts)
 
 
 def _obstacle(num_bits: int, degree: int, num_qubits: int, capacity: int) -> str | None:

@@ -6,10 +6,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._utils.arrays import Bits, Floats, Indices
+from .._utils.bits import row_numbers
+from .._utils.limits import MAX_TABLE_BITS
 from .terms import Block, starts_of_runs
 from .walsh import walsh_hadamard
 
-_MAX_TABLE_BITS = 24
 _TABLE_ENTRY_COST = 16  # in units of one term on one row
 _PIECE = 1 << 17  # floats in one working array
 _PREFIXES = 512
@@ -25,7 +26,7 @@ def evaluate_blocks(blocks: Sequence[Block], rows: Bits) -> Floats:
     place = np.cumsum(is_used) - 1
     blocks = [(place[bits], values) for bits, values in blocks]
     work = len(rows) * sum(len(values) for _, values in blocks)
-    if len(columns) <= _MAX_TABLE_BITS and _TABLE_ENTRY_COST << len(columns) <= work:
+    if len(columns) <= MAX_TABLE_BITS and _TABLE_ENTRY_COST << len(columns) <= work:
         table = np.zeros(1 << len(columns))
         for bits, values in blocks:
             table[(1 << bits).sum(axis=1)] = values
@@ -62,10 +63,8 @@ def _factorise(bits: Indices, values: Floats) -> list[tuple[Indices, Indices, Fl
 
 def look_up(truth_table: Floats, rows: Bits, columns: Indices | slice) -> Floats:
     """Return each row's entry in a truth table over the given ``columns``."""
-    powers = 2.0 ** np.arange(len(truth_table).bit_length() - 1)
     result = np.empty(len(rows))
     step = _PIECE // 32
     for start in range(0, len(rows), step):
-        entries = rows[start : start + step, columns].astype(np.float64) @ powers
-        result[start : start + step] = truth_table[entries.astype(np.int64)]
+        result[start : start + step] = truth_table[row_numbers(rows[start : start + step, columns])]
     return result

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 
 from .._utils.arrays import Floats, Indices
 from .._utils.bits import cube
-from .._utils.checks import as_bits, as_count, as_reals, format_bytes
+from .._utils.checks import as_bits, as_count, as_reals
+from .._utils.limits import check_memory
 from .storage import CHUNK, DenseTerms, SparseTerms, TermsView, from_table, items
 from .terms import Block, Term, as_term, group_by_degree, split_by_degree
 from .walsh import walsh_hadamard
 
-MAX_TABLE_BITS = 30
 _ROWS_PER_CALL = 1 << 16
 _TERMS_SHOWN = 12
 
@@ -307,12 +307,12 @@ def _as_vector(values: ArrayLike | Sequence[float], count: int, name: str) -> Fl
 
 
 def _table_size(num_bits: int) -> int:
-    if num_bits > MAX_TABLE_BITS:
-        raise ValueError(
-            f"num_bits is {num_bits}, but a truth table may have at most {MAX_TABLE_BITS} bits "
-            f"({format_bytes(8 << MAX_TABLE_BITS)}, doubling with each bit). Work with the terms "
-            "instead: FourierSpectrum(num_bits, terms) and spectrum(X) take any width."
-        )
+    check_memory(
+        8 * 2.0 ** min(num_bits, 400),
+        f"A truth table with num_bits={num_bits}",
+        "Work with the terms instead: FourierSpectrum(num_bits, terms) and spectrum(X) take any "
+        "width.",
+    )
     return 1 << num_bits
 
 

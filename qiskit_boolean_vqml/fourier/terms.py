@@ -111,3 +111,20 @@ def one_from_each(groups: Sequence[Sequence[int]], size: int) -> Iterator[Term]:
 def as_tuples(block: Indices) -> Iterable[Term]:
     """Return a block's rows as tuples."""
     return zip(*block.T.tolist(), strict=True) if block.shape[1] else [()] * len(block)
+
+
+def cancel_pairs(terms: Indices) -> Indices:
+    """Replace each pair of equal bits in a term by padding, since their signs cancel."""
+    terms = np.sort(terms, axis=1)
+    for place in range(1, terms.shape[1]):
+        terms[terms[:, place] == terms[:, place - 1], place - 1 : place + 1] = -1
+    return terms
+
+
+def stack_terms(blocks: Sequence[np.ndarray]) -> Indices:
+    """Join matrices of terms that are padded with -1 to different widths."""
+    width = max((block.shape[1] for block in blocks), default=0)
+    stacked, start = np.full((sum(map(len, blocks)), width), -1), 0
+    for block in blocks:
+        stacked[start : (start := start + len(block)), : block.shape[1]] = block
+    return stacked

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Delay, Parameter
+from qiskit.circuit import Barrier, Delay, Parameter, Reset
 from qiskit.circuit.library import UnitaryGate, get_standard_gate_name_mapping
 
-from ..engine.gate_bodies import body_of
+from .._utils.circuits import flatten
 from .stored_angles import load_angle, store_angle
 
 _standard_gates = cache(get_standard_gate_name_mapping)
@@ -17,7 +17,7 @@ _standard_gates = cache(get_standard_gate_name_mapping)
 
 def store_circuit(circuit: QuantumCircuit, names: Mapping[Parameter, Parameter]) -> list[Any]:
     """Return a circuit's gates as JSON, with each custom gate replaced by its definition."""
-    gates = list(_gates(circuit, range(circuit.num_qubits), names))
+    gates = list(_gates(circuit, names))
     # A parameter that a custom gate takes and its definition ignores is still a bit or a weight.
     angles = (angle for gate in gates if gate[0] != "unitary" for angle in gate[2:])
     named = {token for angle in angles if isinstance(angle, list) for token in angle}
@@ -46,22 +46,21 @@ def load_circuit(
     return circuit
 
 
-def _gates(
-    circuit: QuantumCircuit, wires: Sequence[int], names: Mapping[Parameter, Parameter]
-) -> Iterator[list[Any]]:
-    wire_of = dict(zip(circuit.qubits, wires, strict=True))
-    if circuit.global_phase != 0:
-        yield ["global_phase", [], store_angle(circuit.global_phase, names)]
-    for instruction in circuit.data:
-        qubits = [wire_of[qubit] for qubit in instruction.qubits]
+def _gates(circuit: QuantumCircuit, names: Mapping[Parameter, Parameter]) -> Iterator[list[Any]]:
+    index_of = {qubit: index for index, qubit in enumerate(circuit.qubits)}
+    for instruction in flatten(circuit, with_phases=True):
+        qubits = [index_of[qubit] for qubit in instruction.qubits]
         if instruction.is_standard_gate():
             yield [instruction.name, qubits, *(store_angle(a, names) for a in instruction.params)]
-        elif instruction.name == "barrier" and instruction.is_directive():
-            yield ["barrier", qubits]
-        elif isinstance(operation := instruction.operation, Delay):
+        elif isinstance(operation := instruction.operation, Barrier | Reset):
+            yield [operation.name, qubits]
+        elif isinstance(operation, Delay):
             yield ["delay", qubits, store_angle(operation.duration, names), operation.unit]
         elif isinstance(operation, UnitaryGate):
             matrix = operation.to_matrix()
             yield ["unitary", qubits, matrix.real.tolist(), matrix.imag.tolist()]
         else:
-            yield from _gates(body_of(operation), qubits, names)
+            raise ValueError(
+                f"The instruction '{operation.name}' cannot be saved. A model file holds gates, "
+                "resets and delays; put noise in the estimator's noise model."
+            )

@@ -1,18 +1,19 @@
 """QNNs as data. Members that differ only in their columns share one entry."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from qiskit.circuit import Parameter, ParameterVector
-from qiskit.quantum_info import PauliList, SparsePauliOp
+from qiskit.quantum_info import SparsePauliOp
 
 from .._utils.checks import as_count
+from .._utils.paulis import parse_labels, pauli_labels, pauli_list
 from ..networks.base import QNN
 from ..networks.ensemble import EnsembleQNN
 from ..networks.junta import JuntaQNN
 from ..networks.linear import LinearQNN
+from ..networks.member import Member
 from ..networks.observables import TrainableObservable
 from .stored_circuits import load_circuit, store_circuit
 
@@ -24,11 +25,11 @@ def store_qnn(qnn: QNN) -> dict[str, Any]:
     places: dict[object, int] = {}
     kinds: dict[str, tuple[int, dict[str, Any]]] = {}
     members = []
-    for member, (model, bits, outputs, _) in zip(qnn.members, qnn.placements, strict=True):
-        if model not in places:
+    for member in qnn.members:
+        if (model := member.measured) not in places:
             kind = _store_kind(member)
             places[model], _ = kinds.setdefault(json.dumps(kind), (len(kinds), kind))
-        members.append({"kind": places[model], "bits": list(bits), "outputs": list(outputs)})
+        members.append({"kind": places[model], "bits": member.bits, "outputs": member.outputs})
     return {
         "is_ensemble": not isinstance(qnn, LinearQNN),
         "num_inputs": qnn.num_inputs,
@@ -52,20 +53,20 @@ def load_qnn(stored: dict[str, Any]) -> QNN:
     return EnsembleQNN(members, outputs=outputs, num_outputs=stored["num_outputs"])
 
 
-def _store_kind(member: LinearQNN) -> dict[str, Any]:
-    model = member.model
-    parameters = (*model.inputs, *model.weights)
-    renamed = map(Parameter, _file_names(len(model.inputs), len(model.weights)))
+def _store_kind(member: Member) -> dict[str, Any]:
+    model, ansatz = member.measured, member.ansatz
+    parameters = (*model.inputs, *model.angles)
+    renamed = map(Parameter, _file_names(len(model.inputs), len(model.angles)))
     names = dict(zip(parameters, renamed, strict=True))
     return {
-        "num_qubits": member.num_qubits,
+        "num_qubits": model.circuit.num_qubits,
         "num_bits": len(model.inputs),
-        "num_angles": len(model.weights),
+        "num_angles": len(model.angles),
         "num_outputs": model.num_outputs,
         "embedding": store_circuit(member.embedding, names),
-        "ansatz": None if member.ansatz is None else store_circuit(member.ansatz, names),
-        "paulis": pauli_labels(model.paulis),
-        "coefficients": None if model.coefficients is None else model.coefficients.tolist(),
+        "ansatz": None if ansatz is None else store_circuit(ansatz, names),
+        "paulis": pauli_labels(model.letters),
+        "coefficients": None if member.coefficients is None else member.coefficients.tolist(),
         "selects": member.k if isinstance(member, JuntaQNN) else None,
     }
 
@@ -82,7 +83,7 @@ def _load_kind(stored: dict[str, Any]) -> LinearQNN:
         None if stored[part] is None else load_circuit(stored[part], num_qubits, parameters)
         for part in ("embedding", "ansatz")
     )
-    paulis = _load_paulis(stored["paulis"], num_qubits)
+    paulis = pauli_list(parse_labels(stored["paulis"], num_qubits))
     observables: TrainableObservable | list[SparsePauliOp]
     if stored["coefficients"] is None:
         observables = TrainableObservable(paulis, stored["num_outputs"])
@@ -103,17 +104,3 @@ def _load_kind(stored: dict[str, Any]) -> LinearQNN:
 
 def _file_names(num_bits: int, num_angles: int) -> list[str]:
     return [f"x{i}" for i in range(num_bits)] + [f"w{i}" for i in range(num_angles)]
-
-
-def pauli_labels(paulis: PauliList) -> list[str]:
-    """Return Qiskit's labels of Paulis without phases; ``to_labels`` is far slower."""
-    letters = np.array(list("IXZY"))[(paulis.x + 2 * paulis.z)[:, ::-1]]
-    return np.ascontiguousarray(letters).view(f"U{paulis.num_qubits}").ravel().tolist()
-
-
-def _load_paulis(labels: Sequence[str], num_qubits: int) -> PauliList:
-    if any(len(label) != num_qubits or label.strip("IXYZ") for label in labels):
-        raise ValueError(f"each Pauli must be {num_qubits} of the letters I, X, Y and Z")
-    letters = np.array(labels).view("U1").reshape(len(labels), num_qubits)[:, ::-1]
-    is_y = letters == "Y"
-    return PauliList.from_symplectic(is_y | (letters == "Z"), is_y | (letters == "X"))

@@ -10,7 +10,7 @@ from scipy.special import expit, softmax
 from .._utils.arrays import Bits, Floats, Indices, Seed
 from .._utils.bits import distinct_rows, pack_rows
 from .._utils.checks import as_bits
-from ..engine.losses import LOSSES, Targets
+from ..engine.cpu.losses import LOSSES, Targets
 from ..networks.base import QNN
 from ..networks.objective import Objective, as_targets
 from .splitting import Observations, as_groups, observations, split_rows

@@ -5,16 +5,25 @@ weights, so a composed circuit binds a flat array in that order.
 """
 
 from .ansatz import default_ansatz
-from .embeddings import BITS_PER_QUBIT, PhaseEmbedding, QRACEmbedding, make_embedding
+from .embeddings import (
+    Embedding,
+    EmbeddingLike,
+    PhaseEmbedding,
+    QRACEmbedding,
+    as_embedding,
+    make_embedding,
+)
 from .repeated import RepeatedEmbedding
 from .swap_network import SwapNetwork, even_spread_angles, swap_pairs
 
 __all__ = [
-    "BITS_PER_QUBIT",
+    "Embedding",
+    "EmbeddingLike",
     "PhaseEmbedding",
     "QRACEmbedding",
     "RepeatedEmbedding",
     "SwapNetwork",
+    "as_embedding",
     "default_ansatz",
     "even_spread_angles",
     "make_embedding",

@@ -8,7 +8,7 @@ from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
 from .._utils.arrays import Floats, Seed
 from .._utils.checks import as_choice, as_count
 from .ansatz import default_ansatz
-from .embeddings import BITS_PER_QUBIT, append_phase_upload, append_qrac_upload
+from .embeddings import EmbeddingLike, as_embedding
 
 
 class RepeatedEmbedding(QuantumCircuit):
@@ -21,7 +21,7 @@ class RepeatedEmbedding(QuantumCircuit):
     Args:
         num_bits: The number of bits.
         num_qubits: The width, at most what the plain embedding needs.
-        embedding: ``"phase"`` uploads one bit per qubit at a time, and ``"qrac"`` three.
+        embedding: The :class:`Embedding` of each upload.
         blocks: ``"generic"`` fixes the blocks at angles drawn from ``seed``. ``"hadamard"`` is the
             form of Herman et al., whose first upload is the plain embedding (for phase, ``V_1`` is
             H on every qubit, and the terms that avoid the first upload vanish). ``"trainable"``
@@ -43,7 +43,7 @@ class RepeatedEmbedding(QuantumCircuit):
         num_bits: int,
         num_qubits: int,
         *,
-        embedding: str = "phase",
+        embedding: EmbeddingLike = "phase",
         blocks: str = "generic",
         reps: int | None = None,
         seed: Seed = 0,
@@ -51,11 +51,11 @@ class RepeatedEmbedding(QuantumCircuit):
         weight_prefix: str = "\N{GREEK SMALL LETTER ALPHA}",
     ) -> None:
         num_bits, num_qubits = as_count(num_bits, "num_bits"), as_count(num_qubits, "num_qubits")
-        per_qubit = BITS_PER_QUBIT[as_choice(embedding, "embedding", BITS_PER_QUBIT)]
+        embedding = as_embedding(embedding)
         as_choice(blocks, "blocks", ("generic", "hadamard", "trainable"))
-        if num_qubits > (most := -(-num_bits // per_qubit)):
+        if num_qubits > (most := embedding.num_qubits(num_bits)):
             raise ValueError(
-                f"num_qubits must be at most {most} for {num_bits} bits in the {embedding} "
+                f"num_qubits must be at most {most} for {num_bits} bits in the {embedding.name} "
                 f"embedding, got {num_qubits}: the other qubits would hold no bit."
             )
         if reps is None:
@@ -63,7 +63,7 @@ class RepeatedEmbedding(QuantumCircuit):
         super().__init__(num_qubits, name="RepeatedEmbedding")
         self._bits = ParameterVector(parameter_prefix, num_bits).params
 
-        capacity = per_qubit * num_qubits
+        capacity = embedding.bits_per_qubit * num_qubits
         uploads = [self._bits[start : start + capacity] for start in range(0, num_bits, capacity)]
         templates = [default_ansatz(num_qubits, 0)]
         templates += [default_ansatz(num_qubits, reps)] * (len(uploads) - 1)
@@ -73,14 +73,13 @@ class RepeatedEmbedding(QuantumCircuit):
             if blocks == "trainable"
             else _generic_angles(count, seed)
         )
-        upload = append_phase_upload if embedding == "phase" else append_qrac_upload
         for turn, (template, bits) in enumerate(zip(templates, uploads, strict=True)):
             block = template.assign_parameters([next(angles) for _ in template.parameters])
             if turn or blocks != "hadamard":
                 self.compose(block, inplace=True)
-            elif embedding == "phase":
+            elif embedding.is_orthogonal:
                 self.h(self.qubits)
-            upload(self, bits)
+            embedding.upload(self, bits)
 
     @property
     def input_params(self) -> list[Parameter]:

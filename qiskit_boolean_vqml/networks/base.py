@@ -1,12 +1,12 @@
 """What every QNN can do."""
 
-import copy
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.transpiler import PassManager
 
 from .._utils.arrays import Floats, Seed
@@ -16,47 +16,58 @@ from ..fourier.terms import as_term
 from . import spectra
 from .engine_evaluator import EngineEvaluator
 from .evaluator import BoundRows, Evaluator
-from .live import HoldsEstimator
-from .member import Placement, observable_mask
+from .execution import Execution
+from .member import Immutable, Member, MemberGroup, group_members, groups_feeding
 from .objective import Objective, as_targets
-
-if TYPE_CHECKING:
-    from .linear import LinearQNN
-    from .pubs.evaluator import PubEvaluator
+from .pubs.evaluator import PubEvaluator
 
 _INITIAL_COEFFICIENT_SPREAD = 0.1
 
 
-class QNN(HoldsEstimator):
-    """A sum of circuits' expectation values, as a function of bits and weights.
+class QNN(Immutable):
+    r"""A sum of circuits' expectation values, as a function of bits and weights.
 
-    It has the interface of a qiskit-machine-learning ``NeuralNetwork``.
+    .. math:: f_k(x, w) = \sum_m \sum_P c_{mkP}
+        \langle 0 | U_m(x, w)^\dagger P \, U_m(x, w) | 0 \rangle,
+
+    over its members :math:`m` and their Paulis :math:`P`. The coefficients :math:`c` are fixed, or
+    are among the weights. It has the interface of a qiskit-machine-learning ``NeuralNetwork``, and
+    it never changes: :meth:`on` returns a copy.
 
     Attributes:
         num_inputs: The number of columns of ``X``.
         num_outputs: The number of outputs.
         num_weights: The number of weights.
-        placements: Each member's circuit, columns, outputs and weights.
-        estimator: Where it runs; None is the engine.
-        pass_manager: What transpiles its circuits for that estimator, if anything.
-        precision: The standard error asked of that estimator, if any.
     """
 
     sparse = False
     input_gradients = False
+    _cached = ("groups", "evaluator")
 
     num_inputs: int
     num_outputs: int
     num_weights: int
-    placements: tuple[Placement, ...]
-    estimator: Any = None
-    pass_manager: PassManager | None = None
-    precision: float | None = None
+    execution: Execution
 
     @property
-    def members(self) -> tuple["LinearQNN", ...]:
-        """The single-circuit models that it adds up."""
+    def members(self) -> tuple[Member, ...]:
+        """The :class:`LinearQNN` objects that it adds up."""
         raise NotImplementedError
+
+    @property
+    def estimator(self) -> Any:
+        """Where it runs; None is the engine."""
+        return self.execution.estimator
+
+    @property
+    def pass_manager(self) -> PassManager | None:
+        """What transpiles its circuits for that estimator, if one was given."""
+        return self.execution.pass_manager
+
+    @property
+    def precision(self) -> float | None:
+        """The standard error asked of that estimator, if one was given."""
+        return self.execution.precision
 
     @property
     def output_shape(self) -> tuple[int]:
@@ -66,28 +77,38 @@ class QNN(HoldsEstimator):
     @property
     def num_qubits(self) -> int:
         """The width of the widest circuit."""
-        return max(int(placement.model.circuit.num_qubits) for placement in self.placements)
+        return max(member.measured.letters.shape[1] for member in self.members)
 
     @property
     def observable_mask(self) -> NDArray[np.bool_]:
         """True for each weight that is a Pauli's coefficient and not an angle."""
-        return observable_mask(self.placements, self.num_weights)
+        mask = np.zeros(self.num_weights, dtype=bool)
+        for group in self.groups:
+            mask[group.weight_indices[:, group.num_angles :]] = True
+        return mask
 
     @property
     def is_noisy(self) -> bool:
-        """Whether its estimator samples."""
-        return self.evaluator.is_noisy
+        """Whether its estimator samples, so that repeating a call can give another result."""
+        return not self.execution.is_engine and self.execution.is_sampled
+
+    @cached_property
+    def groups(self) -> list[MemberGroup]:
+        """Its like members, gathered.
+
+        :meta private:
+        """
+        return group_members(self.members)
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        """The engine, or the route to the estimator."""
-        if self.estimator is None and self.pass_manager is None and not self.precision:
-            return EngineEvaluator(self.placements, self.num_outputs, self.num_weights)
-        if self.estimator is None:
-            from ..primitives.fast_estimator import FastEstimator
+        """The engine, or the route to the estimator.
 
-            return self._pub_evaluator(FastEstimator())
-        return self._pub_evaluator(self.estimator)
+        :meta private:
+        """
+        if self.execution.is_engine:
+            return EngineEvaluator(self.groups, self.num_outputs, self.num_weights)
+        return PubEvaluator(self.groups, self.num_outputs, self.num_weights, self.execution)
 
     def on(
         self,
@@ -103,37 +124,87 @@ class QNN(HoldsEstimator):
                 engine.
             pass_manager: Transpiles the circuits, for an estimator that needs ISA circuits.
             precision: The standard error to ask for each Pauli; by default the estimator's own.
+
+        Returns:
+            The copy, which shares this one's circuits.
+
+        Raises:
+            TypeError: If ``estimator`` is none of those.
         """
-        moved = copy.copy(self)
-        moved._run_on(estimator, pass_manager, precision)
-        return moved
+        return self.with_execution(Execution(estimator, pass_manager, precision))
+
+    def with_execution(self, execution: Execution) -> Self:
+        """Return it as it runs there.
+
+        :meta private:
+        """
+        if execution is self.execution:
+            return self
+        known = {"groups": self.groups} if "groups" in vars(self) else {}
+        return self._with(execution=execution, **known)
 
     @overload
     def forward(
-        self, X: ArrayLike, weights: ArrayLike | None, *, return_std: Literal[False] = False
+        self,
+        input_data: ArrayLike,
+        weights: ArrayLike | None,
+        *,
+        return_std: Literal[False] = False,
     ) -> Floats: ...
 
     @overload
     def forward(
-        self, X: ArrayLike, weights: ArrayLike | None, *, return_std: Literal[True]
+        self, input_data: ArrayLike, weights: ArrayLike | None, *, return_std: Literal[True]
     ) -> tuple[Floats, Floats]: ...
 
     def forward(
-        self, X: ArrayLike, weights: ArrayLike | None, *, return_std: bool = False
+        self, input_data: ArrayLike, weights: ArrayLike | None, *, return_std: bool = False
     ) -> Floats | tuple[Floats, Floats]:
-        """Return the outputs, shaped (rows, outputs), and if asked their standard errors."""
+        """Evaluate the outputs.
+
+        Args:
+            input_data: Rows of 0/1, shaped (rows, inputs). A flat sequence is one row.
+            weights: Shaped (weights,), or None if there are none.
+            return_std: Whether to return the standard errors from shot noise too.
+
+        Returns:
+            The (rows, outputs) values, or a pair of those and their errors.
+
+        Raises:
+            ValueError: If an argument has the wrong shape or values, or the circuit cannot be run.
+        """
         checked = as_weights(weights, self.num_weights)
         if return_std:
-            return self.bind(X).values_and_errors(checked)
-        return self.evaluator.values(as_bits(X, self.num_inputs), checked)
+            return self.bind(input_data).values_and_errors(checked)
+        return self.evaluator.values(as_bits(input_data, self.num_inputs), checked)
 
-    def backward(self, X: ArrayLike, weights: ArrayLike | None) -> tuple[None, Floats]:
-        """Return None, as bits have no gradient, and the (rows, outputs, weights) Jacobian."""
-        rows, checked = as_bits(X, self.num_inputs), as_weights(weights, self.num_weights)
+    def backward(self, input_data: ArrayLike, weights: ArrayLike | None) -> tuple[None, Floats]:
+        """Differentiate every output of every row. For a loss, :meth:`objective` is quicker.
+
+        The engine uses adjoint differentiation, and an estimator the parameter-shift rule.
+
+        Args:
+            input_data: Rows of 0/1, shaped (rows, inputs).
+            weights: Shaped (weights,).
+
+        Returns:
+            None, as bits have no gradient, and the (rows, outputs, weights) Jacobian.
+
+        Raises:
+            ValueError: As for :meth:`forward`.
+        """
+        rows, checked = as_bits(input_data, self.num_inputs), as_weights(weights, self.num_weights)
         return None, self.evaluator.jacobian(rows, checked)
 
     def bind(self, X: ArrayLike) -> BoundRows:
-        """Prepare rows once, to evaluate them at many weights."""
+        """Prepare rows once, to evaluate them at many weights.
+
+        Args:
+            X: Rows of 0/1, shaped (rows, inputs).
+
+        Returns:
+            An object with ``values(weights)``, ``jacobian(weights)`` and ``linearize(weights)``.
+        """
         return self.evaluator.bind(as_bits(X, self.num_inputs).copy())  # X may be refilled
 
     def objective(
@@ -152,6 +223,12 @@ class QNN(HoldsEstimator):
                 or -1/+1; or ``"softmax"``, where ``y`` holds class indices or probabilities.
                 The first two average over outputs as well as rows.
             sample_weight: The weight of each row in the mean.
+
+        Returns:
+            The :class:`Objective`.
+
+        Raises:
+            ValueError: If there are no rows, or ``y`` does not suit the loss and the outputs.
         """
         rows = as_bits(X, self.num_inputs)
         targets = as_targets(y, loss, len(rows), self.num_outputs, sample_weight)
@@ -160,31 +237,77 @@ class QNN(HoldsEstimator):
     def spectrum(
         self, weights: ArrayLike | None, *, output: int = 0, max_degree: int | None = None
     ) -> FourierSpectrum:
-        """Return the exact Fourier terms of one output, read from the observable.
+        r"""Return the exact Fourier terms of one output, read from the observable.
 
-        This never calls the estimator; ``measured_spectrum`` does.
+        .. math:: \hat f(s) = 2^{-n} \sum_x f(x) \prod_{j \in s} (-1)^{x_j}
+
+        This never calls an estimator; :func:`measured_spectrum` does.
+
+        Args:
+            weights: Shaped (weights,).
+            output: Which output.
+            max_degree: Leave out the terms of more bits.
+
+        Returns:
+            The spectrum, on ``num_inputs`` bits.
+
+        Raises:
+            ValueError: If a member has too many terms to list.
         """
         if max_degree is not None:
             as_count(max_degree, "max_degree", 0)
-        members = self._members_feeding(output, weights)
-        return spectra.fourier_spectrum(members, self.num_inputs, max_degree)
+        groups, checked = self.groups_feeding(output), as_weights(weights, self.num_weights)
+        return spectra.fourier_spectrum(groups, checked, output, self.num_inputs, max_degree)
 
     def coefficient(self, weights: ArrayLike | None, term: Iterable[int], output: int = 0) -> float:
         """Return one exact Fourier coefficient.
 
         It costs about one row of ``forward`` if each qubit starts from its own bits, as in the
         phase and QRAC embeddings. Other circuits need a truth table, of at most 24 bits.
-        """
-        bits = as_term(term, self.num_inputs)
-        return spectra.fourier_coefficient(self._members_feeding(output, weights), bits)
 
-    def pubs(self, X: ArrayLike, weights: ArrayLike | None, *, gradient: bool = False) -> list[Any]:
-        """Return the logical pubs of a prediction, or of a gradient, without running them."""
+        Args:
+            weights: Shaped (weights,).
+            term: The indices of the term's bits.
+            output: Which output.
+
+        Returns:
+            What ``spectrum(weights)[term]`` would be.
+
+        Raises:
+            ValueError: If the term is invalid, or the truth table would be too large.
+        """
+        bits, checked = as_term(term, self.num_inputs), as_weights(weights, self.num_weights)
+        return spectra.fourier_coefficient(self.groups_feeding(output), checked, output, bits)
+
+    def pubs(
+        self, X: ArrayLike, weights: ArrayLike | None, *, gradient: bool = False
+    ) -> list[EstimatorPub]:
+        """Return the work of a prediction or a gradient, without running it.
+
+        Args:
+            X: Rows of 0/1, shaped (rows, inputs).
+            weights: Shaped (weights,).
+            gradient: Whether to include the parameter shifts.
+
+        Returns:
+            One logical pub for each group of like members, shaped (Paulis, parameter sets).
+        """
         rows, checked = as_bits(X, self.num_inputs), as_weights(weights, self.num_weights)
-        return self._pub_evaluator(None).pubs(rows, checked, gradient=gradient)
+        logical = PubEvaluator(self.groups, self.num_outputs, self.num_weights, None)
+        pubs = [
+            pub for group in logical.bind(rows).bindings for pub in group.pubs(checked, gradient)
+        ]
+        return [EstimatorPub.coerce(pub, self.precision) for pub in pubs]
 
     def initial_weights(self, seed: Seed = None) -> Floats:
-        """Return uniform random angles and small random coefficients."""
+        """Return uniform random angles and small random coefficients.
+
+        Args:
+            seed: An integer or a generator.
+
+        Returns:
+            Weights shaped (weights,).
+        """
         rng = np.random.default_rng(seed)
         weights = rng.uniform(-np.pi, np.pi, self.num_weights)
         mask = self.observable_mask
@@ -193,38 +316,27 @@ class QNN(HoldsEstimator):
         return weights
 
     def seed_run(self, seed: int | None) -> int:
-        """Return the seed for a run, and reseed local shot noise with it.
+        """Restart local shot noise for a run.
 
-        For None one is drawn; with a journal, a rerun gets the same one back.
+        Args:
+            seed: The run's seed. For None one is drawn; with a journal, a rerun gets the same.
+
+        Returns:
+            The seed to use.
         """
-        return self.evaluator.seed_run(seed)
+        return self.execution.seed_run(seed)
 
-    def _run_on(
-        self, estimator: Any, pass_manager: PassManager | None, precision: float | None
-    ) -> None:
-        if precision is not None and not 0 <= precision < np.inf:
-            raise ValueError(f"precision must be a standard error of 0 or more, got {precision}.")
-        self.estimator, self.pass_manager, self.precision = estimator, pass_manager, precision
-        if estimator is not None:
-            _ = self.evaluator  # so that a wrong estimator is refused here
+    def groups_feeding(self, output: int) -> list[MemberGroup]:
+        """Check an output's index, and return the members that add to it.
 
-    def _pub_evaluator(self, estimator: Any) -> "PubEvaluator":
-        from .pubs.evaluator import PubEvaluator
-
-        return PubEvaluator(
-            self.placements,
-            self.num_outputs,
-            self.num_weights,
-            estimator,
-            None if estimator is None else self.pass_manager,
-            self.precision,
-        )
-
-    def _members_feeding(self, output: int, weights: ArrayLike | None) -> list[spectra.Summand]:
-        checked = as_weights(weights, self.num_weights)
+        :meta private:
+        """
         if as_count(output, "output", 0) >= self.num_outputs:
             raise ValueError(f"output must be below {self.num_outputs}, got {output}.")
-        return spectra.summands(self.placements, checked, output)
+        return groups_feeding(self.groups, output)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "evaluator"}
+
+def check_qnn(qnn: QNN) -> None:
+    """Refuse an argument that is no QNN."""
+    if not isinstance(qnn, QNN):
+        raise TypeError(f"qnn must be a LinearQNN, EnsembleQNN or JuntaQNN, got {qnn!r:.200}.")

@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from math import comb
+from itertools import pairwise
 
 from qiskit.circuit import QuantumCircuit
 
-from .._utils.checks import as_choice, as_count
+from .._utils.checks import as_count
 from ..fourier import covering
 from ..fourier.terms import one_from_each
-from ..library import BITS_PER_QUBIT
+from ..library import Embedding
 from .linear import LinearQNN
 from .observables import TrainableObservable
-from .pauli_members import pauli_model, place_terms, shared_embedding, term_members
+from .pauli_members import pauli_model, place_terms, term_members
 
 MAX_WEIGHTS = 50_000_000
 MAX_PAULI_LETTERS = 1 << 28
@@ -21,7 +21,7 @@ MAX_PAULI_LETTERS = 1 << 28
 def covering_members(
     num_bits: int,
     reach: int | Iterable[Iterable[int]],
-    embedding: str,
+    embedding: Embedding,
     num_qubits: int,
     num_outputs: int,
     exclusive: Iterable[Iterable[int]],
@@ -30,7 +30,7 @@ def covering_members(
     """Do the work of `EnsembleQNN.covering`, for a degree or a list of terms."""
     num_bits, num_outputs = as_count(num_bits, "num_bits"), as_count(num_outputs, "num_outputs")
     num_qubits = as_count(num_qubits, "num_qubits")
-    capacity = BITS_PER_QUBIT[as_choice(embedding, "embedding", BITS_PER_QUBIT)]
+    capacity = embedding.bits_per_qubit
     mates = covering.as_mates(exclusive, num_bits)
     if isinstance(reach, Iterable):
         terms = covering.as_terms(reach, num_bits)
@@ -44,21 +44,25 @@ def covering_members(
             return term_members(placed, num_bits, embedding, num_outputs)[0]
         columns = [bits for bits, _ in placed]
     else:
-        columns = covering.cover_degree(num_bits, reach, embedding=embedding, num_qubits=num_qubits)
+        columns = covering.cover_degree(num_bits, reach, capacity=capacity, num_qubits=num_qubits)
         if ansatz is None:
             return _degree_members(columns, num_bits, reach, embedding, num_outputs)
     width = capacity * num_qubits
     observables = TrainableObservable.diagonal(num_qubits, num_outputs)
-    model = LinearQNN(shared_embedding(embedding, width), ansatz, observables)
+    model = LinearQNN(embedding.circuit(width), ansatz, observables)
     # A narrow member repeats its last column, so that one ansatz fits all.
     return [model.with_bits((bits + bits[-1:] * width)[:width], num_bits) for bits in columns]
 
 
 def _degree_members(
-    columns: Sequence[tuple[int, ...]], num_bits: int, degree: int, embedding: str, num_outputs: int
+    columns: Sequence[tuple[int, ...]],
+    num_bits: int,
+    degree: int,
+    embedding: Embedding,
+    num_outputs: int,
 ) -> list[LinearQNN]:
     """Give each member one Pauli for every term up to ``degree`` that it reaches."""
-    capacity = BITS_PER_QUBIT[embedding]
+    capacity = embedding.bits_per_qubit
     shapes = [
         (
             len(bits),
@@ -100,9 +104,8 @@ def _check_size(weights: int, letters: int, advice: str) -> None:
 
 
 def _terms_reached(sizes: tuple[int, ...], degree: int) -> int:
-    ones, twos, threes = (sizes.count(size) for size in (1, 2, 3))
-    return sum(
-        comb(threes, a) * 3**a * comb(twos, b) * 2**b * comb(ones, degree - a - b)
-        for a in range(degree + 1)
-        for b in range(degree - a + 1)
-    )
+    """Count the ways to take one bit from each of ``degree`` qubits."""
+    counts = [1] + [0] * degree
+    for size in sizes:
+        counts[1:] = [without + size * fewer for fewer, without in pairwise(counts)]
+    return counts[degree]

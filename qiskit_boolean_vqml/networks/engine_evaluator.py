@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from .._utils.arrays import Bits, Floats
-from ..engine.losses import Targets
-from .engine_groups import BoundGroup, DistinctRows, groups_of
+from ..engine.cpu.losses import Targets
+from .engine_groups import BoundGroup, DistinctRows, bind_group
 from .evaluator import BoundRows, Evaluator, LossAndGradient, Pullback
-from .member import Placement
+from .member import MemberGroup
 
 # How often a job is expected to recur, which decides whether compiling a faster plan pays.
 _CALLS_WHEN_ASKED = 10
@@ -18,18 +18,14 @@ _STREAMED_BYTES = 32 << 20
 
 
 class EngineEvaluator(Evaluator):
-    """Runs each kind of member as one group."""
+    """Runs each group of like members at once, and Paulis with separate light cones apart."""
 
-    def __init__(self, placements: Sequence[Placement], num_outputs: int, num_weights: int) -> None:
+    def __init__(self, groups: Sequence[MemberGroup], num_outputs: int, num_weights: int) -> None:
         self.num_outputs, self.num_weights = num_outputs, num_weights
-        self._placements, self.groups = placements, groups_of(placements)
-
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return EngineEvaluator, (self._placements, self.num_outputs, self.num_weights)
-
-    @property
-    def is_noisy(self) -> bool:
-        return False
+        self.groups: list[MemberGroup] = []
+        for group in groups:
+            parts = group.measured.planner.parts
+            self.groups += map(group.with_paulis, parts) if len(parts) > 1 else [group]
 
     def bind(self, rows: Bits) -> BoundRows:
         return _EngineRows(self, rows, CALLS_WHEN_BOUND)
@@ -63,7 +59,9 @@ class _EngineRows(BoundRows):
     def _bind_groups(self, per_row: bool) -> list[BoundGroup]:
         columns = np.ascontiguousarray(self._rows.T)
         groups = self._evaluator.groups
-        return [part for group in groups for part in group.bind(columns, self._calls, per_row)]
+        return [
+            part for group in groups for part in bind_group(group, columns, self._calls, per_row)
+        ]
 
     def values(self, weights: Floats) -> Floats:
         totals = np.zeros((self._evaluator.num_outputs, len(self._rows)))

@@ -1,16 +1,17 @@
 """A sum of small models, each reading its own columns."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from qiskit.circuit import QuantumCircuit
 
 from .._utils.arrays import Floats, Seed
 from .._utils.checks import as_count
+from ..library import EmbeddingLike, as_embedding
 from .base import QNN
 from .covering_members import covering_members
 from .linear import LinearQNN
-from .member import Placement
 
 
 class EnsembleQNN(QNN):
@@ -22,6 +23,10 @@ class EnsembleQNN(QNN):
         outputs: For each member, the ensemble outputs that its outputs feed. By default all
             members have equally many outputs, and feed them in order.
         num_outputs: The ensemble's outputs; by default just enough for ``outputs``.
+
+    Raises:
+        ValueError: If there is no member, ``outputs`` does not match them, or they run in
+            different places.
 
     Example:
         >>> EnsembleQNN.covering(5, 2, embedding="phase", num_qubits=2)
@@ -46,35 +51,33 @@ class EnsembleQNN(QNN):
             needed if num_outputs is None else as_count(num_outputs, "num_outputs", needed)
         )
         self.num_inputs = max(member.num_inputs for member in given)
-        self._members = tuple(leaf for member in given for leaf in member.members)
-        placements, start = [], 0
+        wired: list[Any] = []
+        start = 0
         for member, targets in zip(given, fed, strict=True):
-            for model, bits, own_outputs, _ in member.placements:
-                weights = slice(start, start + model.num_weights)
-                mapped = tuple(targets[output] for output in own_outputs)
-                placements.append(Placement(model, bits, mapped, weights))
-                start = weights.stop
-        self.placements, self.num_weights = tuple(placements), start
-        first = given[0]
-        if len({(id(one.estimator), id(one.pass_manager), one.precision) for one in given}) > 1:
+            for leaf in member.members:
+                weights = slice(start, start := start + leaf.num_weights)
+                mapped = tuple([targets[output] for output in leaf.outputs])
+                wired.append(leaf._with(outputs=mapped, weight_slice=weights))
+        self._members, self.num_weights = tuple(wired), start
+        self.execution = first = given[0].execution
+        if not all(first.is_for(m.estimator, m.pass_manager, m.precision) for m in given):
             raise ValueError(
                 "members must all run in the same place, but their estimators, pass managers or "
                 "precisions differ. Build them without, and call .on(estimator) on the ensemble."
             )
-        self._run_on(first.estimator, first.pass_manager, first.precision)
 
     @property
     def members(self) -> tuple[LinearQNN, ...]:
-        """The single-circuit models that it adds up; ``placements`` has their outputs."""
+        """The single-circuit models that it adds up, with their ``outputs`` and weights."""
         return self._members
 
     def initial_weights(self, seed: Seed = None) -> Floats:
-        """Return random weights; a member with a start of its own, like a junta, keeps it."""
+        """As for any QNN; a member with a start of its own, like a junta, keeps it."""
         rng = np.random.default_rng(seed)
         weights = super().initial_weights(rng)
-        for member, placement in zip(self.members, self.placements, strict=True):
+        for member in self.members:
             if type(member).initial_weights is not QNN.initial_weights:
-                weights[placement.weights] = member.initial_weights(rng)
+                weights[member.weight_slice] = member.initial_weights(rng)
         return weights
 
     @classmethod
@@ -83,7 +86,7 @@ class EnsembleQNN(QNN):
         num_bits: int,
         degree: int | Iterable[Iterable[int]],
         *,
-        embedding: str,
+        embedding: EmbeddingLike,
         num_qubits: int,
         num_outputs: int = 1,
         exclusive: Iterable[Iterable[int]] = (),
@@ -97,7 +100,7 @@ class EnsembleQNN(QNN):
         Args:
             num_bits: The number of inputs.
             degree: The largest degree to reach, or the terms to reach.
-            embedding: ``"phase"`` or ``"qrac"``.
+            embedding: An :class:`Embedding`, or its name.
             num_qubits: The most qubits in a member.
             num_outputs: The number of outputs.
             exclusive: With listed terms, groups of bits that should rather share a QRAC qubit,
@@ -105,12 +108,21 @@ class EnsembleQNN(QNN):
             ansatz: A circuit on ``num_qubits`` qubits. Each member then has its own copy of the
                 angles and measures the trainable diagonal, and reaches what the ansatz allows.
 
+        Returns:
+            The ensemble.
+
         Raises:
             ValueError: If the degree exceeds the qubits, or the ensemble would be too large.
         """
         return cls(
             covering_members(
-                num_bits, degree, embedding, num_qubits, num_outputs, exclusive, ansatz
+                num_bits,
+                degree,
+                as_embedding(embedding),
+                num_qubits,
+                num_outputs,
+                exclusive,
+                ansatz,
             )
         )
 

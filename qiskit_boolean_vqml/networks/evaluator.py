@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from .._utils.arrays import Bits, Floats
-from .._utils.checks import fixed_seed
-from ..engine.losses import Targets
+from ..engine.cpu.losses import Targets
 
 Pullback: TypeAlias = Callable[[Floats], Floats]
 LossAndGradient: TypeAlias = Callable[[Floats], tuple[float, Floats]]
@@ -48,11 +47,6 @@ class BoundRows(ABC):
 class Evaluator(ABC):
     """Computes the outputs of a sum of members."""
 
-    @property
-    @abstractmethod
-    def is_noisy(self) -> bool:
-        """Whether repeating a call can give another result."""
-
     @abstractmethod
     def bind(self, rows: Bits) -> BoundRows:
         """Prepare checked input rows; there may be none."""
@@ -64,7 +58,3 @@ class Evaluator(ABC):
     def jacobian(self, rows: Bits, weights: Floats) -> Floats:
         """Return the derivatives for rows that are evaluated only once."""
         return self.bind(rows).jacobian(weights)
-
-    def seed_run(self, seed: int | None) -> int:
-        """Return the seed that a run should use, drawing one for None, and reseed any noise."""
-        return fixed_seed(seed)

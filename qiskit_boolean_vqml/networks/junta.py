@@ -3,11 +3,18 @@
 import numpy as np
 from numpy.typing import ArrayLike
 from qiskit.circuit import QuantumCircuit
-from qiskit.quantum_info import PauliList
 
 from .._utils.arrays import Floats, Seed
 from .._utils.checks import as_count, as_weights
-from ..library import SwapNetwork, default_ansatz, even_spread_angles, make_embedding, swap_pairs
+from .._utils.paulis import letters_of, pauli_list
+from ..library import (
+    EmbeddingLike,
+    SwapNetwork,
+    as_embedding,
+    default_ansatz,
+    even_spread_angles,
+    swap_pairs,
+)
 from .linear import LinearQNN
 from .observables import Observables, TrainableObservable, as_operators
 
@@ -22,8 +29,8 @@ class JuntaQNN(LinearQNN):
 
     Args:
         num_bits: The number of input bits.
-        k: The number of qubits to select. With QRAC each holds three bits.
-        embedding: ``"phase"`` or ``"qrac"``.
+        k: The number of qubits to select. With QRAC each holds several bits.
+        embedding: An :class:`Embedding`, or its name.
         ansatz: A circuit on k qubits. The default is a Hadamard on each for phase, and a trainable
             rotation of each for QRAC. With the default observable and k up to 6, both reach any
             function of one bit from each selected qubit.
@@ -43,19 +50,20 @@ class JuntaQNN(LinearQNN):
         num_bits: int,
         k: int,
         *,
-        embedding: str = "phase",
+        embedding: EmbeddingLike = "phase",
         ansatz: QuantumCircuit | None = None,
         observables: Observables | None = None,
     ) -> None:
-        embedded = make_embedding(embedding, num_bits)
+        embedding = as_embedding(embedding)
+        embedded = embedding.circuit(num_bits)
         width, self.k = embedded.num_qubits, as_count(k, "k")
         if k > width:
             raise ValueError(
-                f"k must be between 1 and {width}, the number of qubits on which the {embedding} "
-                f"embedding holds {num_bits} bits, got {k}."
+                f"k must be between 1 and {width}, the number of qubits on which the "
+                f"{embedding.name} embedding holds {num_bits} bits, got {k}."
             )
         if ansatz is None:
-            ansatz = hadamards(k) if embedding == "phase" else default_ansatz(k, reps=0)
+            ansatz = embedding.readout(k) if embedding.is_orthogonal else default_ansatz(k, reps=0)
         elif not isinstance(ansatz, QuantumCircuit) or ansatz.num_qubits != k:
             came = f"{ansatz.num_qubits} qubits" if isinstance(ansatz, QuantumCircuit) else ansatz
             raise ValueError(f"ansatz must be a circuit on the k={k} selected qubits, got {came}.")
@@ -109,13 +117,6 @@ class JuntaQNN(LinearQNN):
         return origins
 
 
-def hadamards(num_qubits: int) -> QuantumCircuit:
-    """Return the circuit that turns phase-embedded bits into computational basis states."""
-    circuit = QuantumCircuit(num_qubits)
-    circuit.h(range(num_qubits))
-    return circuit
-
-
 def _widened(observables: Observables, k: int, width: int) -> Observables:
     def check(num_qubits: int) -> None:
         if num_qubits != k:
@@ -125,9 +126,8 @@ def _widened(observables: Observables, k: int, width: int) -> Observables:
 
     if isinstance(observables, TrainableObservable):
         check(observables.num_qubits)
-        paulis, idle = observables.paulis, ((0, 0), (0, width - k))
-        padded = PauliList.from_symplectic(np.pad(paulis.z, idle), np.pad(paulis.x, idle))
-        return TrainableObservable(padded, observables.num_outputs)
+        padded = np.pad(letters_of(observables.paulis), ((0, 0), (0, width - k)))
+        return TrainableObservable(pauli_list(padded), observables.num_outputs)
     operators = as_operators(observables)
     for operator in operators:
         check(operator.num_qubits)

@@ -8,19 +8,26 @@ from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
 from qiskit.transpiler import PassManager
 
-from .._utils.checks import as_count
+from .._utils.paulis import letters_of
+from ..library import Embedding, EmbeddingLike, as_embedding
 from .base import QNN
-from .member import CircuitModel, Placement
+from .execution import Execution
+from .member import MeasuredCircuit, Member
 from .observables import Observables, TrainableObservable, as_operators, coefficient_table
 
 
-class LinearQNN(QNN):
-    """The expectation values of observables after an embedding and an ansatz.
+class LinearQNN(QNN, Member):
+    r"""The expectation values of observables after an embedding and an ansatz.
 
-    Weights come in the order embedding, ansatz (each in Qiskit's order), observable.
+    .. math:: f_k(x, \theta) = \langle x | W(\theta)^\dagger O_k W(\theta) | x \rangle
+
+    Weights come in the order embedding, ansatz (each in Qiskit's order), observable. It keeps its
+    own copies of the circuits and observables.
 
     Args:
-        embedding: A circuit with one parameter per bit.
+        embedding: A circuit with one parameter per bit. An :class:`Embedding` or its name stands
+            for its circuit on ``bits``, or else ``num_inputs`` bits, or else the bits that fill the
+            qubits of the ansatz or the observables.
         ansatz: A circuit of the same width whose parameters are weights, or None for no ansatz.
         observables: A Hermitian ``SparsePauliOp``, a list of them (one output each) or a
             :class:`TrainableObservable`. The default is the trainable diagonal.
@@ -30,6 +37,14 @@ class LinearQNN(QNN):
         estimator: An Estimator V2 or a backend. The default is the exact engine.
         pass_manager: Transpiles the circuit for the estimator; observables follow its layout.
         precision: The standard error to ask of the estimator for each Pauli.
+
+    Attributes:
+        bits: As given.
+        outputs: In a member of an ensemble, the ensemble's outputs that it feeds.
+        weight_slice: Likewise, its weights among the ensemble's.
+
+    Raises:
+        ValueError: If the widths differ, or an observable is not Hermitian.
 
     Example:
         >>> from qiskit.quantum_info import SparsePauliOp
@@ -41,7 +56,7 @@ class LinearQNN(QNN):
 
     def __init__(
         self,
-        embedding: QuantumCircuit,
+        embedding: EmbeddingLike,
         ansatz: QuantumCircuit | None = None,
         observables: Observables | None = None,
         *,
@@ -52,70 +67,62 @@ class LinearQNN(QNN):
         pass_manager: PassManager | None = None,
         precision: float | None = None,
     ) -> None:
+        if isinstance(embedding, Embedding | str):
+            bits = None if bits is None else list(bits)
+            num_bits = num_inputs if bits is None else len(bits)
+            embedding = _circuit_of(as_embedding(embedding), num_bits, ansatz, observables)
         _check_circuits(embedding, ansatz)
-        # Copies, so that editing a circuit later cannot change what this model saves or sends.
-        self.embedding = embedding.copy()
-        self.ansatz = None if ansatz is None else _with_own_names(ansatz, embedding)
-        self.circuit = self.embedding if ansatz is None else self.embedding.compose(self.ansatz)
-        self.observables = _laid_out(observables, embedding)
-        self.input_params = _input_params(embedding, input_params)
-        parameters = [*embedding.parameters, *getattr(self.ansatz, "parameters", ())]
-        inputs = set(self.input_params)
-        self.weight_params = tuple(one for one in dict.fromkeys(parameters) if one not in inputs)
+        self._embedding = circuit = embedding.copy()
+        self._ansatz = None if ansatz is None else _with_own_names(ansatz, embedding)
+        if self._ansatz is not None:
+            circuit = circuit.compose(self._ansatz)
+        self._observables = copy.deepcopy(_laid_out(observables, embedding))
+        inputs = _input_params(embedding, input_params)
+        angles = dict.fromkeys([*embedding.parameters, *getattr(self._ansatz, "parameters", ())])
+        for parameter in inputs:
+            del angles[parameter]
 
-        if isinstance(self.observables, TrainableObservable):
-            paulis, coefficients = self.observables.paulis, None
-            self.num_outputs = self.observables.num_outputs
+        if isinstance(self._observables, TrainableObservable):
+            letters, self.coefficients = letters_of(self._observables.paulis), None
+            self.num_outputs = self._observables.num_outputs
+            self.num_weights = len(angles) + self._observables.num_weights
         else:
-            paulis, coefficients = coefficient_table(self.observables)
-            self.num_outputs = len(coefficients)
-        self.model = CircuitModel(
-            self.circuit,
-            self.input_params,
-            self.weight_params,
-            paulis,
-            self.num_outputs,
-            coefficients,
-        )
-        self.num_weights = self.model.num_weights
-        self._read_columns(bits, num_inputs)
-        self._run_on(estimator, pass_manager, precision)
+            letters, self.coefficients = coefficient_table(self._observables)
+            self.num_outputs, self.num_weights = len(self._observables), len(angles)
+        self.measured = MeasuredCircuit(circuit, inputs, list(angles), letters, self.num_outputs)
+        self.execution = Execution(estimator, pass_manager, precision)
+        vars(self).update(self._wiring(bits, num_inputs))
 
     @property
-    def members(self) -> tuple["LinearQNN", ...]:
+    def members(self) -> tuple[Self]:
         """Itself alone."""
-        return (self,)
-
-    def with_bits(self, bits: Iterable[int], num_inputs: int | None = None) -> Self:
-        """Return a cheap copy that reads other columns and shares this one's circuit."""
-        moved = copy.copy(self)
-        moved._read_columns(bits, num_inputs)
-        return moved
-
-    def _read_columns(self, bits: Iterable[int] | None, num_inputs: int | None) -> None:
-        count = len(self.input_params)
-        listed = range(count) if bits is None else bits
-        self.bits = tuple(as_count(bit, "each of bits", 0) for bit in listed)
-        if len(self.bits) != count:
-            raise ValueError(
-                f"bits must name one column for each of the embedding's {count} bit parameters, "
-                f"got {len(self.bits)}. If some parameters are weights, pass input_params."
-            )
-        needed = max(self.bits, default=-1) + 1
-        self.num_inputs = needed if num_inputs is None else as_count(num_inputs, "num_inputs", 0)
-        if self.num_inputs < needed:
-            raise ValueError(
-                f"num_inputs must be at least {needed} to hold column {needed - 1}, "
-                f"got {num_inputs}. Columns count from 0."
-            )
-        outputs = tuple(range(self.num_outputs))
-        self.placements = (Placement(self.model, self.bits, outputs, slice(0, self.num_weights)),)
+        is_alone = not self.weight_slice.start and self.outputs == tuple(range(self.num_outputs))
+        return (self if is_alone else self.with_bits(self.bits, self.num_inputs),)
 
     def __repr__(self) -> str:
         return (
             f"<{type(self).__name__}: {self.num_inputs} inputs, {self.num_qubits} qubits, "
             f"{self.num_weights} weights, {self.num_outputs} outputs>"
         )
+
+
+def _circuit_of(
+    embedding: Embedding,
+    num_bits: int | None,
+    ansatz: QuantumCircuit | None,
+    observables: Observables | None,
+) -> QuantumCircuit:
+    if num_bits is not None:
+        return embedding.circuit(num_bits)
+    sized: Any = observables if ansatz is None else ansatz
+    if sized is None:
+        raise ValueError(
+            f"embedding={embedding.name!r} does not say how many bits there are. Pass num_inputs, "
+            "bits, an ansatz or observables."
+        )
+    if not hasattr(sized, "num_qubits"):
+        sized = as_operators(sized)[0]
+    return embedding.circuit(embedding.bits_per_qubit * sized.num_qubits)
 
 
 def _check_circuits(embedding: QuantumCircuit, ansatz: QuantumCircuit | None) -> None:

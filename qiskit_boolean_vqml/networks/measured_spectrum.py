@@ -10,8 +10,10 @@ from .._utils.arrays import Floats
 from .._utils.bits import cube
 from .._utils.checks import as_count, as_weights
 from ..fourier.spectrum import FourierSpectrum
+from ..fourier.terms import stack_terms
 from ..fourier.walsh import walsh_hadamard
 from .base import QNN
+from .member import MemberGroup
 from .pubs.evaluator import PubEvaluator, member_variances
 from .pubs.group import PubGroup
 
@@ -68,29 +70,26 @@ def measured_spectrum(
         exact = qnn.spectrum(checked, output=output, max_degree=max_degree)
         return MeasuredSpectrum(exact, FourierSpectrum(qnn.num_inputs, {}))
 
-    groups = _whole_cubes(evaluator, output)
-    found = evaluator.read_with_samples(groups, checked)
-    width = max((len(set(one.bits)) for group in groups for one in group.members), default=0)
-    terms: list[np.ndarray] = [np.empty((0, width), dtype=np.int64)]
+    groups = _whole_cubes(evaluator, qnn.groups_feeding(output))
+    terms: list[np.ndarray] = []
     values: list[Floats] = [np.empty(0)]
     variances: list[Floats] = [np.empty(0)]
+    found = evaluator.read_with_samples(groups, checked)
     for group, (readings, samples) in zip(groups, found, strict=True):
-        coefficients = group.coefficients_by_output(checked, qnn.num_outputs)[:, [output]]
-        for member, bindings, own, reading in zip(
-            group.members, group.bindings, coefficients, readings, strict=True
-        ):
-            columns = np.unique(member.bits).astype(np.int64)
+        members = group.members
+        coefficients = members.coefficients_of(checked, output)[:, None]
+        for member, reading in enumerate(readings):
+            columns = np.unique(members.bits[member])
             subsets = cube(len(columns))
             kept = subsets.sum(axis=1) <= most
-            listed = np.where(subsets[kept], columns, -1)
-            terms.append(np.pad(listed, [(0, 0), (0, width - len(columns))], constant_values=-1))
-            table = reading.values @ np.equal(member.outputs, output)
+            terms.append(np.where(subsets[kept], columns, -1))
+            table = reading.values @ (members.outputs[member] == output)
             values.append(walsh_hadamard(table, 1 / len(table))[kept])
-            variance = member_variances(own, bindings, samples).mean() / len(table)
-            variances.append(np.full(len(listed), variance))
+            by_input = member_variances(coefficients[member], group.bindings[member], samples)
+            variances.append(np.full(kept.sum(), by_input.mean() / len(table)))
 
     def gathered(numbers: list[Floats]) -> FourierSpectrum:
-        return FourierSpectrum.from_arrays(qnn.num_inputs, np.vstack(terms), np.hstack(numbers))
+        return FourierSpectrum.from_arrays(qnn.num_inputs, stack_terms(terms), np.hstack(numbers))
 
     distinct, summed = gathered(variances).to_arrays()
     errors = FourierSpectrum.from_arrays(qnn.num_inputs, distinct, np.sqrt(summed))
@@ -102,20 +101,19 @@ def measured_spectrum_pubs(
 ) -> list[EstimatorPub]:
     """Return the logical pubs that `measured_spectrum` would send, for ``estimator.plan``."""
     checked = as_weights(weights, qnn.num_weights)
-    evaluator = PubEvaluator(qnn.placements, qnn.num_outputs, qnn.num_weights, None)
-    pubs = [pub for one in _whole_cubes(evaluator, output) for pub in one.pubs_by_basis(checked)]
+    evaluator = PubEvaluator(qnn.groups, qnn.num_outputs, qnn.num_weights, None)
+    groups = _whole_cubes(evaluator, qnn.groups_feeding(output))
+    pubs = [pub for group in groups for pub in group.pubs_by_basis(checked)]
     return [EstimatorPub.coerce(pub, qnn.precision) for pub in pubs]
 
 
-def _whole_cubes(evaluator: PubEvaluator, output: int) -> list[PubGroup]:
-    """Give each member that feeds ``output`` every setting of its columns, on shots of its own."""
-    if as_count(output, "output", 0) >= evaluator.num_outputs:
-        raise ValueError(f"output must be below {evaluator.num_outputs}, got {output}.")
+def _whole_cubes(evaluator: PubEvaluator, feeding: list[MemberGroup]) -> list[PubGroup]:
+    """Give each member every setting of its columns, on shots of its own."""
     groups = []
-    for circuit, members in evaluator.kinds:
-        feeding, inputs = [member for member in members if output in member.outputs], []
-        for member in feeding:
-            columns, places = np.unique(member.bits, return_inverse=True)
+    for members in feeding:
+        inputs = []
+        for bits in members.bits:
+            columns, places = np.unique(bits, return_inverse=True)
             if len(columns) > MAX_MEMBER_BITS:
                 raise ValueError(
                     f"qnn has a member that reads {len(columns)} columns, which would need "
@@ -123,6 +121,7 @@ def _whole_cubes(evaluator: PubEvaluator, output: int) -> list[PubGroup]:
                     "smaller members, or compare predictions with qnn.forward(return_std=True)."
                 )
             inputs.append(cube(len(columns))[:, places])
-        if feeding:
-            groups.append(PubGroup(circuit, feeding, inputs, share=False))
+        groups.append(
+            PubGroup(evaluator.circuit_of(members.measured), members, inputs, share=False)
+        )
     return groups

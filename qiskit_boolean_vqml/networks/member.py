@@ -1,89 +1,306 @@
-"""The form in which every QNN reaches an evaluator: circuits, and where each one is wired in."""
+"""Members, which are the single circuits that a QNN adds up, and groups of like members."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import copy
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from qiskit.circuit import Parameter, QuantumCircuit
-from qiskit.quantum_info import PauliList
+from qiskit.circuit import Barrier, Delay, Parameter, QuantumCircuit, Reset
+from qiskit.circuit.library import UnitaryGate
+from qiskit.quantum_info import SparsePauliOp
 
-from .._utils.arrays import Floats
-from ..engine.circuits import read_circuit
-from ..engine.measurement import Request
+from .._utils.arrays import Bits, Floats, Indices
+from .._utils.checks import as_count
+from .._utils.circuits import flatten, standard_parameters
+from ..engine.frontend.product import QubitFactor, split_product_state
+from ..engine.frontend.reader import read_circuit
+from ..engine.frontend.tape import Tape
+from ..engine.plans.light_cone import Request
+from ..engine.plans.planner import Planner, planner_for
+from .observables import TrainableObservable
 
 
-class CircuitModel:
-    """One circuit and the Paulis read from it. Like members of an ensemble share one object.
+class Immutable:
+    """Public attributes are set once, so that nothing derived from them can go stale."""
 
-    Its weights are those of the circuit, then the coefficients if they are trainable.
+    _cached: ClassVar[tuple[str, ...]] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_" and (name in vars(self) or hasattr(type(self), name)):
+            raise AttributeError(
+                f"{name} of a {type(self).__name__} cannot be changed. on() and with_bits() return "
+                "a changed copy; for anything else, build a new one."
+            )
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self).copy()
+        for name in self._cached:
+            state.pop(name, None)
+        return state
+
+    def _with(self, **changes: Any) -> Self:
+        changed = object.__new__(type(self))
+        vars(changed).update(self.__getstate__(), **changes)
+        return changed
+
+
+class MeasuredCircuit(Immutable):
+    """A circuit and the Paulis read from it, which copies of a member share.
+
+    The engine reads the circuit only when it is to run it, so other simulators may be given
+    instructions that the engine lacks.
 
     Attributes:
-        circuit: The embedding followed by the ansatz.
+        circuit: The embedding followed by the ansatz. Nothing may edit it.
         inputs: The parameters that take bits, in order.
-        weights: The circuit's other parameters, in order.
-        paulis: What is measured.
+        angles: The circuit's other parameters, in order.
+        letters: The Paulis, shaped (Paulis, qubits).
         num_outputs: How many weighted sums of the Paulis it gives.
-        coefficients: The fixed (outputs, Paulis) matrix of those sums, or None if it is trained.
-        tape: The engine's reading of the circuit.
-        kind: Equal for models that differ only in parameter names and coefficients.
     """
+
+    _cached = ("structure", "tape", "request", "planner")
 
     def __init__(
         self,
         circuit: QuantumCircuit,
         inputs: Sequence[Parameter],
-        weights: Sequence[Parameter],
-        paulis: PauliList,
+        angles: Sequence[Parameter],
+        letters: Bits,
         num_outputs: int,
-        coefficients: Floats | None,
     ) -> None:
-        self.circuit = circuit
-        self.inputs = tuple(inputs)
-        self.weights = tuple(weights)
-        self.paulis = paulis
-        self.num_outputs = num_outputs
-        self.coefficients = coefficients
-        self.tape = read_circuit(circuit, self.inputs, self.weights)
-        self.kind = Request.of(self.tape, paulis, num_outputs)
-        self.num_weights = len(weights) + (num_outputs * len(paulis) if coefficients is None else 0)
+        self.circuit, self.inputs, self.angles = circuit, tuple(inputs), tuple(angles)
+        self.letters, self.num_outputs = letters, num_outputs
 
-    def coefficient_matrix(self, weights: Floats) -> Floats:
-        """Return the (outputs, Paulis) matrix, given this model's own weights."""
-        if self.coefficients is not None:
-            return self.coefficients
-        return weights[len(self.weights) :].reshape(self.num_outputs, -1)
+    @cached_property
+    def structure(self) -> Hashable:
+        """A key that is equal for circuits that differ only in their parameters' names."""
+        parameters = (*self.inputs, *self.angles)
+        renaming = dict(zip(parameters, standard_parameters(len(parameters)), strict=True))
+        circuit = self.circuit.assign_parameters(renaming, flat_input=True)
+        index_of = {qubit: index for index, qubit in enumerate(circuit.qubits)}
+        gates = []
+        for instruction in flatten(circuit):
+            values = instruction.params
+            if not instruction.is_standard_gate():
+                operation = instruction.operation
+                if not isinstance(operation, UnitaryGate | Barrier | Delay | Reset):
+                    return self
+                values = [getattr(operation, "unit", None), *map(_hashable, operation.params)]
+            qubits = map(index_of.__getitem__, instruction.qubits)
+            gates.append((instruction.name, instruction.label, *qubits, *values))
+        shape = len(self.inputs), len(self.angles), self.num_outputs, self.letters.shape
+        return shape, self.letters.tobytes(), circuit.layout is None, tuple(gates)
+
+    @cached_property
+    def tape(self) -> Tape:
+        """The engine's reading of the circuit."""
+        return read_circuit(self.circuit, self.inputs, self.angles)
+
+    @cached_property
+    def request(self) -> Request:
+        """What the engine is to compute."""
+        return Request.of(self.tape, self.letters, self.num_outputs)
+
+    @cached_property
+    def planner(self) -> Planner:
+        """The engine's plans for it."""
+        return planner_for(self.request)
+
+    def factors(self) -> list[QubitFactor] | None:
+        """Return its qubits if it makes a product state, up to last gates that read no bit."""
+        split = split_product_state(self.tape)
+        return None if split is None else split[0]
+
+    def exact_factors(self) -> list[QubitFactor] | None:
+        """Return its qubits if it makes a fixed product state and does nothing more."""
+        split = split_product_state(self.tape)
+        return None if split is None or split[1] else split[0]
 
 
-class Placement(NamedTuple):
-    """One member of a QNN.
+def _hashable(value: Any) -> Hashable:
+    return value.tobytes() if isinstance(value, np.ndarray) else value
+
+
+class Member(Immutable):
+    """One circuit with its observables, and how it is wired into a QNN.
 
     Attributes:
-        model: Its circuit and Paulis.
-        bits: The input column that feeds each of ``model.inputs``; a column may repeat.
-        outputs: The QNN output to which each of its outputs is added.
-        weights: Its own weights among the QNN's.
+        bits: The column of ``X`` that feeds each of ``input_params``; a column may repeat.
+        outputs: The outputs, of the QNN that it was taken from, to which its own are added.
+        weight_slice: Its weights among that QNN's.
     """
 
-    model: CircuitModel
+    measured: MeasuredCircuit
+    coefficients: Floats | None  # shaped (outputs, Paulis), or None if they are weights
     bits: tuple[int, ...]
     outputs: tuple[int, ...]
-    weights: slice
+    weight_slice: slice
+    num_inputs: int
+    num_weights: int
+    _embedding: QuantumCircuit
+    _ansatz: QuantumCircuit | None
+    _observables: TrainableObservable | list[SparsePauliOp]
+
+    @property
+    def embedding(self) -> QuantumCircuit:
+        """A copy of its embedding."""
+        return self._embedding.copy()
+
+    @property
+    def ansatz(self) -> QuantumCircuit | None:
+        """A copy of its ansatz, if it has one."""
+        return None if self._ansatz is None else self._ansatz.copy()
+
+    @property
+    def circuit(self) -> QuantumCircuit:
+        """A copy of the embedding followed by the ansatz."""
+        return self.measured.circuit.copy()
+
+    @property
+    def observables(self) -> TrainableObservable | list[SparsePauliOp]:
+        """A copy of what it measures."""
+        return copy.deepcopy(self._observables)
+
+    @property
+    def input_params(self) -> tuple[Parameter, ...]:
+        """The parameters that take bits, in order."""
+        return self.measured.inputs
+
+    @property
+    def weight_params(self) -> tuple[Parameter, ...]:
+        """The circuit's other parameters, which are its first weights."""
+        return self.measured.angles
+
+    def with_bits(self, bits: Iterable[int], num_inputs: int | None = None) -> Self:
+        """Return a cheap copy that reads other columns and shares this one's circuit.
+
+        Args:
+            bits: The column of ``X`` that feeds each bit parameter.
+            num_inputs: The number of columns of ``X``; by default just enough for ``bits``.
+
+        Returns:
+            The copy.
+
+        Raises:
+            ValueError: If ``bits`` has the wrong length, or a column beyond ``num_inputs``.
+        """
+        return self._with(**self._wiring(bits, num_inputs))
+
+    def _wiring(self, bits: Iterable[int] | None, num_inputs: int | None) -> dict[str, Any]:
+        count = len(self.input_params)
+        listed = range(count) if bits is None else bits
+        columns = tuple(as_count(bit, "each of bits", 0) for bit in listed)
+        if len(columns) != count:
+            raise ValueError(
+                f"bits must name one column for each of the embedding's {count} bit parameters, "
+                f"got {len(columns)}. If some parameters are weights, pass input_params."
+            )
+        needed = max(columns, default=-1) + 1
+        if num_inputs is not None and as_count(num_inputs, "num_inputs", 0) < needed:
+            raise ValueError(
+                f"num_inputs must be at least {needed} to hold column {needed - 1}, "
+                f"got {num_inputs}. Columns count from 0."
+            )
+        return {
+            "bits": columns,
+            "num_inputs": needed if num_inputs is None else int(num_inputs),
+            "outputs": tuple(range(self.measured.num_outputs)),
+            "weight_slice": slice(0, self.num_weights),
+        }
 
 
-def group_by_kind(placements: Sequence[Placement]) -> list[list[Placement]]:
-    """Gather the members that can run as one circuit with different values."""
-    groups: dict[Request, list[Placement]] = {}
-    group_of_model: dict[CircuitModel, list[Placement]] = {}
-    for placement in placements:
-        if placement.model not in group_of_model:
-            group_of_model[placement.model] = groups.setdefault(placement.model.kind, [])
-        group_of_model[placement.model].append(placement)
-    return list(groups.values())
+@dataclass(frozen=True, eq=False)
+class MemberGroup:
+    """Like members, which run as one circuit with different values. Each has a row of each array.
+
+    Attributes:
+        measured: Their circuit and Paulis.
+        bits: The columns that they read.
+        outputs: The QNN's outputs that they feed.
+        weight_indices: The QNN's weights that are their angles, then their coefficients.
+        fixed: Their coefficients if those are not weights; otherwise it has no columns.
+    """
+
+    measured: MeasuredCircuit
+    bits: Indices
+    outputs: Indices
+    weight_indices: Indices
+    fixed: Floats
+
+    def __len__(self) -> int:
+        return len(self.bits)
+
+    @property
+    def num_angles(self) -> int:
+        """How many of a member's weights are in its circuit."""
+        return len(self.measured.angles)
+
+    @property
+    def trains_coefficients(self) -> bool:
+        """Whether the coefficients are weights."""
+        return not self.fixed.shape[1]
+
+    def parameters(self, weights: Floats) -> Floats:
+        """Return each member's angles and then its coefficients."""
+        chosen = weights[self.weight_indices]
+        return chosen if self.trains_coefficients else np.concatenate([chosen, self.fixed], axis=1)
+
+    def angles(self, weights: Floats) -> Floats:
+        """Return each member's angles."""
+        return weights[self.weight_indices[:, : self.num_angles]]
+
+    def coefficients(self, weights: Floats) -> Floats:
+        """Return the Paulis' coefficients, shaped (members, their outputs, Paulis)."""
+        flat = self.parameters(weights)[:, self.num_angles :]
+        return flat.reshape(*self.outputs.shape, len(self.measured.letters))
+
+    def coefficients_of(self, weights: Floats, output: int) -> Floats:
+        """Return the (members, Paulis) coefficients in one of the QNN's outputs."""
+        return np.einsum("mo,mop->mp", self.outputs == output, self.coefficients(weights))
+
+    def take(self, members: slice | np.ndarray) -> "MemberGroup":
+        """Return the group of some of its members."""
+        arrays: list[np.ndarray] = [self.bits, self.outputs, self.weight_indices, self.fixed]
+        return MemberGroup(self.measured, *(array[members] for array in arrays))
+
+    def with_paulis(self, paulis: Indices) -> "MemberGroup":
+        """Return the group that measures only some of its Paulis."""
+        measured = self.measured
+        part = measured._with(letters=measured.letters[paulis], tape=measured.tape)
+        kept = np.add.outer(len(measured.letters) * np.arange(measured.num_outputs), paulis).ravel()
+        if not self.trains_coefficients:
+            return replace(self, measured=part, fixed=self.fixed[:, kept])
+        columns = np.concatenate([np.arange(self.num_angles), self.num_angles + kept])
+        return replace(self, measured=part, weight_indices=self.weight_indices[:, columns])
 
 
-def observable_mask(placements: Sequence[Placement], num_weights: int) -> np.ndarray:
-    """Return True for each weight that is the coefficient of a Pauli."""
-    mask = np.zeros(num_weights, dtype=bool)
-    for model, _, _, weights in placements:
-        mask[weights][len(model.weights) :] = True
-    return mask
+def group_members(members: Sequence[Member]) -> list[MemberGroup]:
+    """Gather the members that differ only in their wiring, parameter names and coefficients."""
+    circuits = dict.fromkeys(member.measured for member in members)
+    structures: dict[Hashable, MeasuredCircuit] = {}
+    like = {
+        circuit: structures.setdefault(circuit.structure, circuit) if len(circuits) > 1 else circuit
+        for circuit in circuits
+    }
+    gathered: dict[tuple[MeasuredCircuit, int], list[Member]] = {}
+    for member in members:
+        gathered.setdefault((like[member.measured], member.num_weights), []).append(member)
+    return [
+        MemberGroup(
+            measured,
+            np.array([member.bits for member in group], dtype=np.int64),
+            np.array([member.outputs for member in group], dtype=np.int64),
+            np.add.outer([member.weight_slice.start for member in group], np.arange(num_weights)),
+            np.array([() if m.coefficients is None else m.coefficients.ravel() for m in group]),
+        )
+        for (measured, num_weights), group in gathered.items()
+    ]
+
+
+def groups_feeding(groups: Sequence[MemberGroup], output: int) -> list[MemberGroup]:
+    """Return the groups of the members that add to one output."""
+    feeding = (group.take((group.outputs == output).any(axis=1)) for group in groups)
+    return [group for group in feeding if len(group)]

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from .._utils.arrays import Bits, Floats
 from .._utils.bits import distinct_rows
 from .._utils.checks import as_choice, as_reals, as_sample_weight, as_weights
-from ..engine.losses import LOSSES, Targets
+from ..engine.cpu.losses import LOSSES, Targets
 from .evaluator import Evaluator
 
 

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Pauli, PauliList, SparsePauliOp
 
-from .._utils.arrays import Floats
-from .._utils.bits import cube, distinct_rows
+from .._utils.arrays import Bits, Floats
+from .._utils.bits import distinct_rows
 from .._utils.checks import as_count, as_weights
+from .._utils.paulis import Z, letters_of, pauli_list, z_strings
 
 _FULL_DIAGONAL_QUBITS = 6
 
@@ -46,11 +47,10 @@ class TrainableObservable:
     def diagonal(cls, num_qubits: int, num_outputs: int = 1) -> "TrainableObservable":
         """Return every I/Z string up to 6 qubits, and I, Z_i and Z_i Z_(i+1) above that."""
         if as_count(num_qubits, "num_qubits") <= _FULL_DIAGONAL_QUBITS:
-            z = cube(num_qubits).astype(bool)
-        else:
-            single = np.eye(num_qubits, dtype=bool)
-            z = np.vstack([np.zeros_like(single[:1]), single, single[:-1] | single[1:]])
-        return cls(PauliList.from_symplectic(z, np.zeros_like(z)), num_outputs)
+            return cls(pauli_list(z_strings(num_qubits)), num_outputs)
+        single = Z * np.eye(num_qubits, dtype=np.uint8)
+        letters = np.vstack([np.zeros_like(single[:1]), single, single[:-1] | single[1:]])
+        return cls(pauli_list(letters), num_outputs)
 
     @property
     def num_qubits(self) -> int:
@@ -101,7 +101,7 @@ def as_operators(observables: SparsePauliOp | Sequence[SparsePauliOp]) -> list[S
     return operators
 
 
-def coefficient_table(operators: Sequence[SparsePauliOp]) -> tuple[PauliList, Floats]:
+def coefficient_table(operators: Sequence[SparsePauliOp]) -> tuple[Bits, Floats]:
     """Return the distinct Paulis of Hermitian operators, and an (outputs, Paulis) matrix."""
     symplectic = np.vstack([np.hstack([one.paulis.z, one.paulis.x]) for one in operators])
     distinct, places = distinct_rows(symplectic.view(np.uint8))
@@ -118,4 +118,4 @@ def coefficient_table(operators: Sequence[SparsePauliOp]) -> tuple[PauliList, Fl
             f"observables must be Hermitian and finite, but {paulis[int(term)]} has the "
             f"coefficient {table[output, term]}. Give every Pauli a real coefficient."
         )
-    return paulis, np.ascontiguousarray(table.real)
+    return letters_of(paulis), np.ascontiguousarray(table.real)

@@ -1,23 +1,21 @@
 """Members that measure Fourier terms directly, as Paulis on a phase or QRAC embedding.
 
-A term is written here by its places in the member's columns. Place p lies on the X axis of qubit
-p for the phase embedding, and on axis X, Y or Z of qubit p // 3 for QRAC.
+A term is written here by its bits' positions among the member's columns.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import chain
 
 import numpy as np
 from qiskit.circuit import QuantumCircuit
 from qiskit.circuit.library import HGate, UnitaryGate
-from qiskit.quantum_info import PauliList
 
 from .._utils.arrays import Floats, Indices
+from .._utils.paulis import Z, pauli_list
 from ..fourier.covering import Layout, columns_of
 from ..fourier.terms import Term
-from ..library import BITS_PER_QUBIT, make_embedding
+from ..library import Embedding
 from .linear import LinearQNN
 from .observables import TrainableObservable
 
@@ -25,38 +23,26 @@ from .observables import TrainableObservable
 _MOST_MEASURED_PER_NEEDED = 2
 _KINDS_COMPARED = 64
 
-shared_embedding = lru_cache(maxsize=32)(make_embedding)  # LinearQNN copies what it is given
-
-
-def axis_length(embedding: str) -> float:
-    """Return the factor by which each bit of a term shrinks its Pauli's expectation value."""
-    return float(BITS_PER_QUBIT[embedding] ** -0.5)
-
-
-def paulis_at(places: Sequence[Term], num_qubits: int, capacity: int) -> PauliList:
-    """Return the Pauli that reads each term."""
-    rows = np.repeat(np.arange(len(places)), list(map(len, places)))
-    qubits, axes = np.divmod(np.fromiter(chain.from_iterable(places), np.int64), capacity)
-    z, x = np.zeros((2, len(places), num_qubits), dtype=bool)
-    z[rows, qubits], x[rows, qubits] = axes > 0, axes < 2
-    return PauliList.from_symplectic(z, x)
-
 
 def pauli_model(
-    embedding: str, num_bits: int, places: Sequence[Term], num_outputs: int, diagonal: bool = False
+    embedding: Embedding,
+    num_bits: int,
+    places: Sequence[Term],
+    num_outputs: int,
+    diagonal: bool = False,
 ) -> LinearQNN:
     """Return a model with a weight for each output and term.
 
     With ``diagonal``, which needs every place on an X axis, it rotates X to Z and measures that.
     """
-    circuit = shared_embedding(embedding, num_bits)
-    paulis = paulis_at(places, circuit.num_qubits, BITS_PER_QUBIT[embedding])
+    circuit = embedding.circuit(num_bits)
+    letters = embedding.letters(places, circuit.num_qubits)
     rotation = None
     if diagonal:
-        paulis = PauliList.from_symplectic(paulis.x, paulis.z)
+        letters = np.where(letters, Z, 0)
         rotation = QuantumCircuit(circuit.num_qubits, name="W")
         rotation.append(UnitaryGate(HGate(), label="W"), [rotation.qubits])
-    return LinearQNN(circuit, rotation, TrainableObservable(paulis, num_outputs))
+    return LinearQNN(circuit, rotation, TrainableObservable(pauli_list(letters), num_outputs))
 
 
 def place_terms(
@@ -113,7 +99,7 @@ def _gather_kinds(needs: Sequence[tuple[int, frozenset[Term]]]) -> list[_Kind]:
 def term_members(
     placed: Sequence[tuple[tuple[int, ...], dict[Term, int]]],
     num_bits: int,
-    embedding: str,
+    embedding: Embedding,
     num_outputs: int,
     diagonal: bool = False,
 ) -> tuple[list[LinearQNN], list[Indices]]:

@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 
 from .._utils.arrays import Bits, Seed
 from .._utils.checks import as_bits, as_weights
-from .base import QNN
+from .base import QNN, check_qnn
 from .evaluator import BoundRows
 
 
@@ -46,8 +46,7 @@ class TorchQNN(torch.nn.Module):
         seed: Seed = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        if not isinstance(qnn, QNN):
-            raise TypeError(f"qnn must be a LinearQNN, EnsembleQNN or JuntaQNN, got {qnn!r}.")
+        check_qnn(qnn)
         super().__init__()
         if initial_weights is None:
             initial_weights = qnn.initial_weights(
@@ -58,7 +57,7 @@ class TorchQNN(torch.nn.Module):
         self.weight = torch.nn.Parameter(
             torch.tensor(weights, dtype=dtype or torch.get_default_dtype())
         )
-        self._last: tuple[Bits, BoundRows] | None = None
+        self._last: tuple[Bits, BoundRows, QNN] | None = None
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
         """Return the outputs for bits of any dtype."""
@@ -84,9 +83,9 @@ class TorchQNN(torch.nn.Module):
     def _bound(self, rows: Bits) -> BoundRows:
         """Prepare rows, unless they are last call's, as they are in full-batch training."""
         last = self._last
-        if last is None or not np.array_equal(rows, last[0]):
+        if last is None or last[2] is not self.qnn or not np.array_equal(rows, last[0]):
             rows = rows.copy()
-            last = self._last = rows, self.qnn.bind(rows)
+            last = self._last = rows, self.qnn.bind(rows), self.qnn
         return last[1]
 
     def __getstate__(self) -> dict[str, Any]:

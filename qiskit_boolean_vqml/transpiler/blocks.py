@@ -10,6 +10,7 @@ from qiskit.circuit import Barrier, QuantumCircuit
 from qiskit.transpiler import CouplingMap, PassManager, Target, generate_preset_pass_manager
 from qiskit.transpiler.passes import Optimize1qGatesDecomposition
 
+from .._utils.circuits import for_transpiling
 from .slots import Footprint, SlotFinder
 
 # Fractional gates are left out: their angles have a limited range, and twirling refuses them.
@@ -86,9 +87,10 @@ class BlockCompiler:
                 f"{self._device.alive.sum()} working ones. Use a larger backend or an ensemble "
                 "of narrower members."
             )
-        compact = _restrict(circuit, used)
+        flat = for_transpiling(circuit)
+        compact = _restrict(flat, used)
         ends, home = list(range(len(used))), None
-        pinned = circuit.layout is not None and self._is_native(circuit)
+        pinned = circuit.layout is not None and self._is_native(flat)
         if pinned:
             home = used
         else:

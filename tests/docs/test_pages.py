@@ -33,4 +33,4 @@ def test_the_reference_lists_every_public_name():
     listed = (ROOT / "docs/api.rst").read_text(encoding="utf-8")
     names = {*qiskit_boolean_vqml.__all__, *visualization.__all__, *library.__all__, "TorchQNN"}
     missing = names - set(re.findall(r"^   (?:~[\w.]+\.)?(\w+)$", listed, re.MULTILINE))
-    assert missing <= {"BITS_PER_QUBIT"}
+    assert missing <= {"EmbeddingLike"}

@@ -83,7 +83,7 @@ from numba.core import caching
 def refuse(self): raise PermissionError("read-only")
 caching._CacheLocator.ensure_cache_path = refuse
 import numpy as np
-from qiskit_boolean_vqml.engine.losses import Targets
+from qiskit_boolean_vqml.engine.cpu.losses import Targets
 print(Targets(0, np.ones((1, 2)), np.full(2, 0.5)).loss_and_cotangent(np.full((2, 1), 4.0))[0])
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

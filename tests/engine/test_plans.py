@@ -7,13 +7,14 @@ from qiskit.quantum_info import PauliList, Statevector
 
 from qiskit_boolean_vqml import QRACEmbedding, SwapNetwork
 from qiskit_boolean_vqml._utils.compiled.lanes import NARROW, WIDE
-from qiskit_boolean_vqml.engine import resources
+from qiskit_boolean_vqml._utils.paulis import letters_of
 from qiskit_boolean_vqml.engine.batch import Batch
-from qiskit_boolean_vqml.engine.circuits import read_circuit, shift_frequencies
-from qiskit_boolean_vqml.engine.measurement import Request
-from qiskit_boolean_vqml.engine.planner import planner_for
-from qiskit_boolean_vqml.engine.states import statevectors
-from qiskit_boolean_vqml.engine.tape import PARTIAL_SWAP
+from qiskit_boolean_vqml.engine.expectations import statevectors
+from qiskit_boolean_vqml.engine.frontend.reader import read_circuit, shift_frequencies
+from qiskit_boolean_vqml.engine.frontend.tape import PARTIAL_SWAP
+from qiskit_boolean_vqml.engine.plans import resources
+from qiskit_boolean_vqml.engine.plans.light_cone import Request
+from qiskit_boolean_vqml.engine.plans.planner import planner_for
 from tests.random_circuits import (
     STANDARD_GATES,
     expectation_values,
@@ -25,7 +26,7 @@ PLANS = ["operator", "sweep", "statevector"]
 
 
 def bind(name, circuit, inputs, weights, paulis, rows, outputs=1, members=1):
-    request = Request.of(read_circuit(circuit, inputs, weights), paulis, outputs)
+    request = Request.of(read_circuit(circuit, inputs, weights), letters_of(paulis), outputs)
     plan = getattr(planner_for(request), name).compiled()
     return Batch(plan, rows[:, plan.measurement.inputs], members)
 
@@ -146,7 +147,9 @@ def test_a_swap_network_is_nothing_but_partial_swaps():
 def test_statevectors_equal_qiskits_up_to_a_phase(seed):
     circuit, inputs, weights, _ = random_model(seed, product=False)
     rows = np.random.default_rng(seed).normal(size=(3, 9))
-    for state, row in zip(statevectors(circuit, inputs + weights, rows), rows, strict=True):
+    for state, row in zip(
+        statevectors(read_circuit(circuit, inputs + weights), rows), rows, strict=True
+    ):
         values = dict(zip(inputs + weights, row, strict=True))
         expected = Statevector(circuit.assign_parameters(values, strict=False)).data
         np.testing.assert_allclose(state * np.vdot(state, expected), expected, atol=1e-10)

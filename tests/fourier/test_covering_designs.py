@@ -4,10 +4,15 @@ from math import comb
 import numpy as np
 import pytest
 
-from qiskit_boolean_vqml.fourier.colouring import find_triples
-from qiskit_boolean_vqml.fourier.covering import cover_degree, cover_terms
+from qiskit_boolean_vqml import EnsembleQNN
+from qiskit_boolean_vqml.fourier.colouring import find_layout
+from qiskit_boolean_vqml.fourier.covering import cover_degree
 
-PER_QUBIT = {"phase": 1, "qrac": 3}
+PER_QUBIT = {"phase": 1, "qrac2": 2, "qrac": 3}
+
+
+def cover_terms(terms, num_bits, **options):
+    return [member.bits for member in EnsembleQNN.covering(num_bits, terms, **options).members]
 
 
 def reached(members, embedding, degree):
@@ -33,7 +38,9 @@ def assert_covers(members, terms, embedding, num_qubits):
 def test_every_small_request_is_covered(embedding, num_bits):
     for num_qubits in range(1, 7):
         for degree in range(num_qubits + 1):
-            members = cover_degree(num_bits, degree, embedding=embedding, num_qubits=num_qubits)
+            members = cover_degree(
+                num_bits, degree, capacity=PER_QUBIT[embedding], num_qubits=num_qubits
+            )
             terms = [t for size in range(degree + 1) for t in combinations(range(num_bits), size)]
             assert_covers(members, terms, embedding, num_qubits)
             assert set().union(*members) <= set(range(num_bits))
@@ -53,7 +60,7 @@ def test_every_small_request_is_covered(embedding, num_bits):
     ],
 )
 def test_coverings_are_small(num_bits, degree, embedding, num_qubits, most):
-    members = cover_degree(num_bits, degree, embedding=embedding, num_qubits=num_qubits)
+    members = cover_degree(num_bits, degree, capacity=PER_QUBIT[embedding], num_qubits=num_qubits)
     assert len(members) <= most
     assert len(reached(members, embedding, degree)) == comb(num_bits, degree)
 
@@ -116,8 +123,8 @@ def test_small_layouts_are_as_narrow_as_exhaustive_search_finds(seed):
     bits, density = list(range(rng.integers(2, 10))), rng.uniform(0.2, 0.9)
     clashes = {pair for pair in combinations(bits, 2) if rng.random() < density}
     terms, fewest = [*clashes, *zip(bits)], fewest_triples(bits, clashes)
-    assert len(find_triples(terms, len(bits))) == fewest
-    assert find_triples(terms, fewest - 1) is None
+    assert len(find_layout(terms, len(bits), 3)) == fewest
+    assert find_layout(terms, fewest - 1, 3) is None
 
 
 @pytest.mark.parametrize(
@@ -128,10 +135,9 @@ def test_small_layouts_are_as_narrow_as_exhaustive_search_finds(seed):
         ((1000, 3, "qrac", 100), "166,167,000 terms.*degree=2"),
         ((100_000, 500, "qrac", 500), r"10\^\d+ members"),
         ((16, -1, "qrac", 3), "degree must be at least 0"),
-        ((16, 2, "angle", 3), "embedding must be one of"),
     ],
 )
 def test_impossible_requests_name_the_nearest_possible_one(request_, message):
     num_bits, degree, embedding, num_qubits = request_
     with pytest.raises(ValueError, match=message):
-        cover_degree(num_bits, degree, embedding=embedding, num_qubits=num_qubits)
+        cover_degree(num_bits, degree, capacity=PER_QUBIT[embedding], num_qubits=num_qubits)

@@ -181,7 +181,7 @@ def test_printing_shows_the_strongest_terms_first():
         (lambda: FourierSpectrum(3, [1, 2]), "from_truth_table"),
         (lambda: FourierSpectrum.from_truth_table([1, 2, 3]), r"2\^n"),
         (lambda: FourierSpectrum.from_function(np.sum, 3), "axis=1"),
-        (lambda: FourierSpectrum.from_function(np.sum, 60), "at most 30 bits"),
+        (lambda: FourierSpectrum.from_function(np.sum, 60), "num_bits=60 needs"),
         (lambda: FourierSpectrum(2, {})([[1, -1]]), r"\(1 - X\) // 2"),
         (lambda: FourierSpectrum(2, {})([[1, 0, 1]]), "shape"),
         (lambda: FourierSpectrum(2, {}) + FourierSpectrum(3, {}), "same num_bits"),

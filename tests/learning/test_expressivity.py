@@ -18,7 +18,7 @@ from qiskit_boolean_vqml import (
     expressivity,
 )
 from qiskit_boolean_vqml._utils.bits import cube
-from qiskit_boolean_vqml.learning.expressivity.analysis import _families
+from qiskit_boolean_vqml.learning.expressivity.analysis import _spaces
 from qiskit_boolean_vqml.learning.expressivity.term_space import column_basis
 from qiskit_boolean_vqml.learning.expressivity.term_union import count_union
 from qiskit_boolean_vqml.learning.expressivity.unreachable import (
@@ -27,7 +27,7 @@ from qiskit_boolean_vqml.learning.expressivity.unreachable import (
     warn_unreachable,
 )
 from qiskit_boolean_vqml.library import default_ansatz
-from qiskit_boolean_vqml.networks.embedded import embeddings_of
+from qiskit_boolean_vqml.networks.embedded import embedding_groups
 
 
 def features(qnn):
@@ -135,9 +135,8 @@ def test_closed_forms_at_any_size():
 def test_counting_without_listing_agrees_with_listing():
     rng, member = np.random.default_rng(0), LinearQNN(QRACEmbedding(14))
     qnn = EnsembleQNN(member.with_bits(rng.integers(18, size=14)) for _ in range(4))
-    families = [one for embedded in embeddings_of(qnn, None) for one in _families(embedded)]
-    members = [(space, own) for space, columns in families for own in columns]
-    assert count_union(members) == expressivity(qnn).rank
+    spaces = [space for group in embedding_groups(qnn, None) for space in _spaces(group)]
+    assert count_union(spaces) == expressivity(qnn).rank
 
 
 def test_only_the_members_of_the_output_count():

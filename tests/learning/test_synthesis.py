@@ -15,6 +15,7 @@ from qiskit_boolean_vqml import (
     synthesize,
     train,
 )
+from qiskit_boolean_vqml._utils import limits
 from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.learning.synthesis.weights import measured_terms, observable_weights
 from qiskit_boolean_vqml.library import default_ansatz
@@ -28,15 +29,15 @@ WAYS = pytest.mark.parametrize(
 def on_statevectors(qnn, weights, X):
     """Evaluate the members' own circuits and observables with Qiskit alone."""
     values = np.zeros((len(X), qnn.num_outputs))
-    for member, place in zip(qnn.members, qnn.placements, strict=True):
+    for member in qnn.members:
         operators = member.observables
         if isinstance(operators, TrainableObservable):
-            operators = operators.operators(weights[place.weights])
+            operators = operators.operators(weights[member.weight_slice])
         matrices = [operator.to_matrix(sparse=True) for operator in operators]
         rows, inverse = np.unique(X[:, member.bits], axis=0, return_inverse=True)
         states = [Statevector(member.circuit.assign_parameters(row.tolist())).data for row in rows]
         found = np.array([[np.vdot(one, m @ one).real for m in matrices] for one in states])
-        values[:, place.outputs] += found[inverse]
+        values[:, member.outputs] += found[inverse]
     return values
 
 
@@ -149,7 +150,7 @@ def test_large_ensembles_have_few_kinds_and_few_spare_paulis(embedding):
     rng = np.random.default_rng(2)
     f = FourierSpectrum(300, random_terms(rng, 300, 4000, 3))
     qnn, weights = synthesize(f, embedding=embedding, max_qubits=4)
-    assert len({place.model for place in qnn.placements}) < len(qnn.members) / 3
+    assert len({member.measured for member in qnn.members}) < len(qnn.members) / 3
     assert np.count_nonzero(weights) == len(f.terms) >= qnn.num_weights / 2
     X = rng.integers(0, 2, (20, 300))
     np.testing.assert_allclose(qnn.forward(X, weights)[:, 0], f(X), atol=1e-9, rtol=0)
@@ -225,7 +226,8 @@ def test_bad_requests_are_explained(spectrum, options, message):
         synthesize(spectrum, embedding="qrac", **options)
 
 
-def test_requests_too_large_for_memory_are_refused():
+def test_requests_too_large_for_memory_are_refused(monkeypatch):
+    monkeypatch.setattr(limits, "memory_limit", lambda: 2**32)
     table = np.random.default_rng(0).normal(size=2**21)
     with pytest.raises(ValueError, match="2,097,152 terms"):
         synthesize(FourierSpectrum.from_truth_table(table), embedding="phase")

@@ -210,11 +210,11 @@ def test_bad_input_and_oversized_requests_are_refused():
     with pytest.raises(NotFittedError):
         kernel.transform(cube(3))
     with pytest.raises(TypeError, match="embedding_or_qnn must be"):
-        FidelityKernel("qrac")(cube(3))
+        FidelityKernel(3)(cube(3))
     with pytest.raises(ValueError, match="Gram matrix of 100,000 by 100,000"):
         kernel(np.zeros((100_000, 3), dtype=bool))
     wide = FidelityKernel(RepeatedEmbedding(80, 40))
-    with pytest.raises(ValueError, match="entangles its 40 qubits"):
+    with pytest.raises(ValueError, match="3 states of 40 qubits"):
         wide(near_rows(3, 80, 0))
     with pytest.raises(ValueError, match="entangles its 40 qubits"):
         wide.on(StatevectorEstimator())(near_rows(3, 80, 0))

@@ -241,9 +241,10 @@ def test_qiskit_machine_learning_trains_it():
 
 
 def with_instruction(add):
-    circuit = QuantumCircuit(2, 1)
-    add(circuit)
-    return LinearQNN(circuit.compose(QRACEmbedding(6)))
+    ansatz = QuantumCircuit(2, 1)
+    add(ansatz)
+    qnn = LinearQNN(QRACEmbedding(6), ansatz)
+    return qnn.forward(np.zeros(6), qnn.initial_weights(0))
 
 
 WEIGHTS = np.zeros(12)

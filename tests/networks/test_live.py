@@ -7,7 +7,7 @@ from qiskit_ibm_runtime import Batch, Estimator
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 from qiskit_boolean_vqml import BooleanRegressor, FidelityKernel, LinearQNN, PhaseEmbedding
-from tests.primitives.fake_service import Api, remote_backend
+from tests.runtime.fake_service import Api, remote_backend
 
 HOLDERS = [
     lambda place: LinearQNN(PhaseEmbedding(2), estimator=place),

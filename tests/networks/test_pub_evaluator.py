@@ -40,14 +40,17 @@ class Recording(AerEstimator):
 
 def by_statevector(qnn, X, weights):
     outputs = np.zeros((len(X), qnn.num_outputs))
-    for model, bits, fed, span in qnn.placements:
-        own = weights[span]
+    for member in qnn.members:
+        angles, coefficients = np.split(weights[member.weight_slice], [len(member.weight_params)])
+        operators = member.observables
+        if not isinstance(operators, list):
+            operators = operators.operators(coefficients)
         for row, output in zip(X, outputs, strict=True):
-            values = [*row[list(bits)].astype(float), *own[: len(model.weights)]]
-            binding = dict(zip(model.inputs + model.weights, values, strict=True))
-            state = Statevector(model.circuit.assign_parameters(binding))
-            paulis = [state.expectation_value(pauli).real for pauli in model.paulis]
-            np.add.at(output, list(fed), model.coefficient_matrix(own) @ paulis)
+            values = [*row[list(member.bits)].astype(float), *angles]
+            binding = dict(zip(member.input_params + member.weight_params, values, strict=True))
+            state = Statevector(member.circuit.assign_parameters(binding))
+            found = [state.expectation_value(operator).real for operator in operators]
+            np.add.at(output, list(member.outputs), found)
     return outputs
 
 

@@ -27,7 +27,7 @@ from qiskit_boolean_vqml import (
 from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 from qiskit_boolean_vqml.networks.measured_spectrum import measured_spectrum, measured_spectrum_pubs
-from qiskit_boolean_vqml.primitives import packed_jobs, readings
+from qiskit_boolean_vqml.runtime import packed_jobs, readings
 
 
 class Shots(BaseEstimatorV2):

@@ -52,7 +52,7 @@ def test_sixty_qubits_equal_a_matrix_product_state(entanglement):
 @pytest.mark.parametrize("entanglement", ["linear", "reverse_linear", "pairwise"])
 def test_the_program_grows_linearly_with_the_width(entanglement):
     def table_size(width):
-        planner = line_model(width, entanglement, reps=3)[0].evaluator.groups[0].planner
+        planner = line_model(width, entanglement, reps=3)[0].measured.planner
         return planner.choose(1, 256, calls=10).program.pairs.shape[1]
 
     assert table_size(156) < 4.6 * table_size(39)
@@ -151,6 +151,6 @@ def test_term_by_term_sweeps_equal_the_operator():
     qnn, weights = line_model(4, "linear")
     spectrum = qnn.spectrum(weights)
     masks = cube(12)[::7]
-    swept = reader_for(qnn.model.kind).coefficients(weights[None], masks)[0]
+    swept = reader_for(qnn.measured.request).coefficients(weights[None], masks)[0]
     expected = [spectrum[tuple(np.flatnonzero(mask).tolist())] for mask in masks]
     np.testing.assert_allclose(swept, expected, atol=1e-13)

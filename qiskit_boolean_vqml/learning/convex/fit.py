@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from ..._utils.arrays import Bits, Floats
 from ..._utils.checks import as_count
-from ...engine.losses import Targets
+from ..._utils.paulis import pauli_list
+from ...engine.cpu.losses import Targets
 from ...fourier.spectrum import FourierSpectrum
 from ...fourier.terms import Term
-from ...networks.base import QNN
+from ...networks.base import QNN, check_qnn
 from ...networks.ensemble import EnsembleQNN
 from ...networks.linear import LinearQNN
 from ...networks.observables import TrainableObservable
@@ -76,8 +77,7 @@ def fit_convex(
         >>> round(fit.qnn.coefficient(fit.weights, (0, 1)), 9)
         -0.5
     """
-    if not isinstance(qnn, QNN):
-        raise TypeError(f"qnn must be a LinearQNN, EnsembleQNN or JuntaQNN, got {qnn!r}.")
+    check_qnn(qnn)
     l1, l2 = _as_penalty(l1, "l1"), _as_penalty(l2, "l2")
     if max_degree is not None:
         max_degree = as_count(max_degree, "max_degree", 0)
@@ -91,7 +91,7 @@ def fit_convex(
         weights, coefficients = _fit_terms(linear, terms, rows, targets, l1, l2)
     value = targets.loss_and_cotangent(linear.forward(rows, weights))[0]
     value += l1 * np.abs(coefficients).sum() + l2 * (coefficients**2).sum()
-    placed = linear.on(qnn.estimator, pass_manager=qnn.pass_manager, precision=qnn.precision)
+    placed = linear.with_execution(qnn.execution)
     return ConvexResult(placed, weights, float(value))
 
 
@@ -118,16 +118,17 @@ def _fit_paulis(
     qnn: QNN, rows: Bits, targets: Targets, l1: float, l2: float
 ) -> tuple[Floats, Floats]:
     readers = {
-        model: LinearQNN(
-            model.circuit, None, TrainableObservable(model.paulis), input_params=model.inputs
+        measured: LinearQNN(
+            measured.circuit,
+            observables=TrainableObservable(pauli_list(measured.letters)),
+            input_params=measured.inputs,
         )
-        for model in {placement.model for placement in qnn.placements}
+        for measured in {member.measured for member in qnn.members}
     }
     single = EnsembleQNN(
-        readers[one.model].with_bits(one.bits, qnn.num_inputs) for one in qnn.placements
+        readers[member.measured].with_bits(member.bits, qnn.num_inputs) for member in qnn.members
     )
-    paulis = [placement.model.paulis for placement in qnn.placements]
-    varies = np.concatenate([(own.x | own.z).any(axis=1) for own in paulis])
+    varies = np.concatenate([member.measured.letters.any(axis=1) for member in qnn.members])
 
     def expectations(chosen: slice) -> Floats:
         return single.backward(rows[chosen], np.zeros(len(varies)))[1][:, 0, varies]
@@ -136,7 +137,7 @@ def _fit_paulis(
     table = np.zeros((qnn.num_outputs, len(varies)))
     table[:, varies], table[:, varies.argmin()] = coefficients, constants
     return np.concatenate(
-        [table[:, one.weights].ravel() for one in single.placements]
+        [table[:, member.weight_slice].ravel() for member in single.members]
     ), coefficients
 
 

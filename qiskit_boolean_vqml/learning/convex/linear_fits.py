@@ -7,8 +7,8 @@ import scipy.linalg
 from scipy.optimize import minimize
 
 from ..._utils.arrays import Floats
-from ..._utils.checks import format_bytes
-from ...engine.losses import LOSSES, Targets
+from ..._utils.limits import format_bytes
+from ...engine.cpu.losses import LOSSES, Targets
 from .feature_space import TooManyFeaturesError
 
 MAX_ENTRIES = 2**28

@@ -5,26 +5,25 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from qiskit.circuit import QuantumCircuit
 from scipy.sparse import csr_array
 
 from ..._utils.arrays import Floats, Indices
-from ..._utils.checks import as_count, as_weights
+from ..._utils.checks import as_weights
 from ...fourier.spectrum import FourierSpectrum
-from ...fourier.terms import Term, as_term, distinct_terms
+from ...fourier.terms import Term, as_term, distinct_terms, stack_terms
+from ...library import EmbeddingLike
 from ...networks.base import QNN
-from ...networks.embedded import Embedded, as_qnn, embeddings_of
+from ...networks.embedded import as_qnn, embedding_groups
+from ...networks.member import MemberGroup
 from .term_space import MAX_ENTRIES, MAX_RANK, TermSpace, column_basis
 from .term_union import count_union
 
 _PAIRS_PER_CHUNK = 1 << 22
 _TERMS_SHOWN = 8
 
-Family = tuple[TermSpace, Indices]
-
 
 def expressivity(
-    embedding_or_qnn: QuantumCircuit | QNN,
+    embedding_or_qnn: EmbeddingLike | QNN,
     target: FourierSpectrum | ArrayLike | None = None,
     *,
     weights: ArrayLike | None = None,
@@ -36,7 +35,8 @@ def expressivity(
     at any size; others are analysed numerically, and must be small.
 
     Args:
-        embedding_or_qnn: A circuit with one parameter per bit, or a QNN.
+        embedding_or_qnn: A circuit with one parameter per bit, a QNN, or with a target an
+            embedding's name.
         target: A function to compare with, as a spectrum or a truth table.
         weights: All its weights, which matter only if an embedding has trainable ones. The
             default is fixed random values: they give the terms and rank of almost all weights,
@@ -49,9 +49,6 @@ def expressivity(
         >>> found.rank, found.reaches((0, 3)), found.missing_terms, found.best_error
         (16, True, ((0, 1),), 0.25)
     """
-    qnn = as_qnn(embedding_or_qnn)
-    if as_count(output, "output", 0) >= qnn.num_outputs:
-        raise ValueError(f"output must be below {qnn.num_outputs}, got {output}.")
     if target is not None and not isinstance(target, FourierSpectrum):
         try:
             target = FourierSpectrum.from_truth_table(target)
@@ -60,6 +57,8 @@ def expressivity(
                 f"target must be one FourierSpectrum or a truth table, got {target!r:.60}, whose "
                 f"{error} See FourierSpectrum(num_bits, terms) and FourierSpectrum.from_function."
             ) from None
+    qnn = as_qnn(embedding_or_qnn, None if target is None else target.num_bits)
+    qnn.groups_feeding(output)
     if target is not None and target.num_bits != qnn.num_inputs:
         raise ValueError(
             f"target must be a function of the model's {qnn.num_inputs} inputs, got one of "
@@ -67,10 +66,8 @@ def expressivity(
             "the target with FourierSpectrum(num_bits, target.terms)."
         )
     values = qnn.initial_weights(0) if weights is None else as_weights(weights, qnn.num_weights)
-    families = [
-        one for embedded in embeddings_of(qnn, values, output) for one in _families(embedded)
-    ]
-    return Expressivity(qnn.num_inputs, families, target)
+    spaces = [space for group in embedding_groups(qnn, values, output) for space in _spaces(group)]
+    return Expressivity(qnn.num_inputs, spaces, target)
 
 
 class Expressivity:
@@ -81,28 +78,28 @@ class Expressivity:
         target: The target, if one was given.
     """
 
-    def __init__(self, num_bits: int, families: list[Family], target: FourierSpectrum | None):
+    def __init__(self, num_bits: int, spaces: list[TermSpace], target: FourierSpectrum | None):
         self.num_bits, self.target = num_bits, target
-        self._families = families
+        self._spaces = spaces
         # In a free space any coefficients are possible; in a tied one they depend on each other.
-        self._free = [one for one in families if one[0].rank == one[0].num_terms]
-        self._tied = [one for one in families if one[0].rank < one[0].num_terms]
+        self._free = [one for one in spaces if one.rank == one.num_terms]
+        self._tied = [one for one in spaces if one.rank < one.num_terms]
 
     def reaches(self, term: Iterable[int]) -> bool:
         """Tell whether some observable gives this term a non-zero coefficient."""
         bits = np.array([as_term(term, self.num_bits)], dtype=np.int64)
-        return bool(_reached(bits, self._families, self.num_bits)[0])
+        return bool(_reached(bits, self._spaces, self.num_bits)[0])
 
     @cached_property
     def num_terms(self) -> int:
         """How many terms it reaches. If that is above `rank`, not all their sums are models."""
-        return _count_terms(self._families, self.num_bits)
+        return _count_terms(self._spaces, self.num_bits)
 
     @cached_property
     def rank(self) -> int:
         """The dimension of the space of functions that it can express."""
-        if len(self._families) == 1 and len(self._families[0][1]) == 1:
-            return self._families[0][0].rank
+        if len(self._spaces) == 1 and len(self._spaces[0].columns) == 1:
+            return self._spaces[0].rank
         if not self._tied:
             return self.num_terms
         return _count_terms(self._free, self.num_bits) + self._tied_basis[1].shape[1]
@@ -111,7 +108,7 @@ class Expressivity:
     def missing_terms(self) -> tuple[Term, ...]:
         """The target's terms that it cannot reach, strongest first."""
         terms, coefficients = self._target_arrays
-        missing = np.flatnonzero(~_reached(terms, self._families, self.num_bits))
+        missing = np.flatnonzero(~_reached(terms, self._spaces, self.num_bits))
         ordered = terms[missing[np.argsort(-np.abs(coefficients[missing]), kind="stable")]]
         return tuple(tuple(bit for bit in term if bit >= 0) for term in ordered.tolist())
 
@@ -131,7 +128,7 @@ class Expressivity:
         return float(residual @ residual)
 
     def __repr__(self) -> str:
-        members = sum(len(columns) for _, columns in self._families)
+        members = sum(len(space.columns) for space in self._spaces)
         text = f"<Expressivity: {members} members on {self.num_bits} bits"
         if self.target is None:
             return text + ">"
@@ -150,8 +147,8 @@ class Expressivity:
     @cached_property
     def _tied_basis(self) -> tuple[Indices, Floats]:
         """Return the terms that only tied members reach, and a basis of what they can do there."""
-        height = sum(space.num_terms * len(columns) for space, columns in self._tied)
-        width = sum(space.rank * len(columns) for space, columns in self._tied)
+        height = sum(space.num_terms * len(space.columns) for space in self._tied)
+        width = sum(space.rank * len(space.columns) for space in self._tied)
         size = min(height, 2**self.num_bits) * width
         if size > MAX_ENTRIES or min(height, width) > MAX_RANK:
             raise ValueError(
@@ -159,23 +156,24 @@ class Expressivity:
                 f"matrix of {size:,} entries; the limit is {MAX_ENTRIES:,}. Analyse fewer or "
                 "smaller members. reaches and missing_terms still work."
             )
-        terms, places = _distinct([_listed(family) for family in self._tied])
+        terms, places = _distinct([_listed(space) for space in self._tied])
         matrix = np.zeros((len(terms), width))
         row = column = 0
-        for space, columns in self._tied:
+        for space in self._tied:
             basis = space.basis()
-            for _ in columns:
+            for _ in space.columns:
                 matrix[places[row : row + space.num_terms], column : column + space.rank] = basis
                 row, column = row + space.num_terms, column + space.rank
         kept = ~_reached(terms, self._free, self.num_bits)
         return terms[kept], column_basis(matrix[kept])
 
 
-def _reached(terms: Indices, families: list[Family], num_bits: int) -> NDArray[np.bool_]:
-    """Tell which terms, as rows padded with -1, appear in some member of the families."""
+def _reached(terms: Indices, spaces: list[TermSpace], num_bits: int) -> NDArray[np.bool_]:
+    """Tell which terms, as rows padded with -1, appear in some member of the spaces."""
     degrees = (terms >= 0).sum(axis=1)
-    reached = (degrees == 0) & bool(families)
-    for space, columns in families:
+    reached = (degrees == 0) & bool(spaces)
+    for space in spaces:
+        columns = space.columns
         places = _places_by_column(columns, num_bits)
         open_terms = np.flatnonzero(~reached)
         step = max(1, _PAIRS_PER_CHUNK // max(1, columns.size))
@@ -192,21 +190,19 @@ def _reached(terms: Indices, families: list[Family], num_bits: int) -> NDArray[n
     return reached
 
 
-def _families(embedded: Embedded) -> Iterator[Family]:
-    """Group members by where they repeat a column, and give each group its space and columns."""
-    circuit, inputs, bits = embedded
+def _spaces(group: MemberGroup) -> Iterator[TermSpace]:
+    """Group members by where they repeat a column, and give each group its space."""
     groups: dict[tuple[int, ...], list[list[int]]] = {}
-    for columns in bits.tolist():
+    for columns in group.bits.tolist():
         place_of = {column: place for place, column in enumerate(dict.fromkeys(columns))}
         groups.setdefault(tuple(map(place_of.__getitem__, columns)), []).append(list(place_of))
-    factors = embedded.factors()
+    factors = group.measured.factors()
     for pattern, members in groups.items():
-        feeds = np.array(pattern, dtype=np.int64)
+        feeds, distinct = np.array(pattern, dtype=np.int64), np.array(members, dtype=np.int64)
         if factors is None:
-            space = TermSpace.of_circuit(circuit, inputs, feeds)
+            yield TermSpace.of_circuit(group.measured.tape, feeds, distinct)
         else:
-            space = TermSpace.of_qubits(factors, feeds)
-        yield space, np.array(members, dtype=np.int64)
+            yield TermSpace.of_qubits(factors, feeds, distinct)
 
 
 def _places_by_column(lists: Indices, num_bits: int) -> csr_array:
@@ -215,33 +211,30 @@ def _places_by_column(lists: Indices, num_bits: int) -> csr_array:
     return csr_array((places + 1, (lists[rows, places], rows)), shape=(num_bits, len(lists)))
 
 
-def _count_terms(families: list[Family], num_bits: int) -> int:
-    """List the terms of the smallest families while they fit, and count the rest unlisted."""
-    if sum(len(columns) for _, columns in families) <= 1:
-        return sum(space.num_terms for space, _ in families)
-    small: list[Family] = []
-    wide: list[Family] = []
+def _count_terms(spaces: list[TermSpace], num_bits: int) -> int:
+    """List the terms of the smallest spaces while they fit, and count the rest unlisted."""
+    if sum(len(space.columns) for space in spaces) <= 1:
+        return sum(space.num_terms for space in spaces)
+    small: list[TermSpace] = []
+    wide: list[TermSpace] = []
     room = MAX_ENTRIES
-    for space, columns in sorted(families, key=lambda family: family[0].num_terms):
-        room -= space.num_terms * len(columns) * len(space.blocks)
-        (small if room >= 0 else wide).append((space, columns))
-    count = count_union([(space, own) for space, columns in wide for own in columns]) if wide else 0
+    for space in sorted(spaces, key=lambda space: space.num_terms):
+        room -= space.num_terms * len(space.columns) * len(space.blocks)
+        (small if room >= 0 else wide).append(space)
+    count = count_union(wide) if wide else 0
     if small:
-        listed = _distinct([_listed(family) for family in small])[0]
+        listed = _distinct([_listed(space) for space in small])[0]
         count += int((~_reached(listed, wide, num_bits)).sum())
     return count
 
 
-def _listed(family: Family) -> Indices:
-    space, columns = family
-    terms = space.terms()
+def _listed(space: TermSpace) -> Indices:
+    terms, columns = space.terms(), space.columns
     padded = np.pad(columns, [(0, 0), (0, 1)], constant_values=-1)
     return padded[:, terms].reshape(len(columns) * len(terms), terms.shape[1])
 
 
 def _distinct(parts: list[Indices]) -> tuple[Indices, Indices]:
     """Return the distinct terms among rows of any widths and orders, and each row's place."""
-    width = max(part.shape[1] for part in parts)
-    shifted = np.vstack([np.pad(part + 1, [(0, 0), (0, width - part.shape[1])]) for part in parts])
-    distinct, places = distinct_terms(np.sort(shifted, axis=1))
+    distinct, places = distinct_terms(np.sort(stack_terms(parts) + 1, axis=1))
     return distinct - 1, places

@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from qiskit.circuit import Parameter, QuantumCircuit
 from scipy.linalg import eigh, lapack, qr, solve_triangular, svd
 
 from ..._utils.arrays import Floats, Indices
-from ..._utils.bits import cube
-from ...engine.product import QubitFactor
-from ...engine.states import statevectors
+from ..._utils.bits import cube, row_numbers
+from ..._utils.limits import MAX_TABLE_BITS
+from ...engine.expectations import statevectors
+from ...engine.frontend.product import QubitFactor
+from ...engine.frontend.tape import Tape
 from ...fourier.walsh import walsh_hadamard
 
 MAX_ENTRIES = 1 << 25
 MAX_RANK = 4096
-MAX_BLOCK_BITS = 24
 _NEGLIGIBLE = 1e-10
 _QR_FROM = 128
 
@@ -48,18 +48,21 @@ class TermSpace:
 
     Attributes:
         blocks: The blocks.
+        columns: For each of the members that have this space, the column of each of its bits.
         num_terms: How many terms appear.
         rank: The dimension.
     """
 
-    def __init__(self, blocks: Sequence[Block], num_bits: int) -> None:
-        self.blocks = blocks
+    def __init__(self, blocks: Sequence[Block], columns: Indices) -> None:
+        self.blocks, self.columns = blocks, columns
         self.num_terms = prod(len(block.masks) for block in blocks)
         self.rank = prod(block.rank for block in blocks)
-        self._num_bits = num_bits
+        self._num_bits = columns.shape[1]
 
     @classmethod
-    def of_qubits(cls, factors: Sequence[QubitFactor], feeds: Indices) -> "TermSpace":
+    def of_qubits(
+        cls, factors: Sequence[QubitFactor], feeds: Indices, columns: Indices
+    ) -> "TermSpace":
         """Return the space of a product state whose input i takes bit ``feeds[i]``."""
         groups: list[tuple[set[int], list[QubitFactor]]] = []
         for factor in factors:
@@ -69,26 +72,24 @@ class TermSpace:
                 bits, qubits = bits | group[0], qubits + group[1]
             groups.append((bits, qubits))
         blocks = [_product_block(sorted(bits), qubits, feeds) for bits, qubits in groups if bits]
-        return cls(blocks, len(np.unique(feeds)))
+        return cls(blocks, columns)
 
     @classmethod
-    def of_circuit(
-        cls, circuit: QuantumCircuit, inputs: Sequence[Parameter], feeds: Indices
-    ) -> "TermSpace":
+    def of_circuit(cls, tape: Tape, feeds: Indices, columns: Indices) -> "TermSpace":
         """Return the space of any small circuit, from its states on the whole cube."""
         bits = tuple(np.unique(feeds).tolist())
-        num_rows, size = 2 ** len(bits), 2**circuit.num_qubits
+        num_rows, size = 2 ** len(bits), 2**tape.num_qubits
         by_features = num_rows * size**2 <= MAX_ENTRIES
         if not by_features and (num_rows > MAX_RANK or num_rows * size > MAX_ENTRIES):
-            raise ValueError(_too_large(len(bits), circuit.num_qubits))
-        states = statevectors(circuit, inputs, cube(len(bits))[:, feeds].astype(np.float64))
+            raise ValueError(_too_large(len(bits), tape.num_qubits))
+        states = statevectors(tape, cube(len(bits))[:, feeds].astype(np.float64))
         if by_features:
             densities = (states[:, :, None] * states[:, None].conj()).reshape(num_rows, -1)
             # The real part is symmetric and the imaginary one antisymmetric, so nothing is lost.
             block = _block_of_features(bits, densities.real + densities.imag)
         else:
             block = _block_of_gram(bits, np.abs(states @ states.conj().T) ** 2)
-        return cls([block], len(bits))
+        return cls([block], columns)
 
     def contains(self, terms: Indices) -> NDArray[np.bool_]:
         """Tell which terms appear; each is a row of bits, padded with -1."""
@@ -132,13 +133,13 @@ class TermSpace:
 
 def _product_block(bits: list[int], qubits: list[QubitFactor], feeds: Indices) -> Block:
     """Combine qubits that read common bits."""
-    if len(bits) > MAX_BLOCK_BITS:
+    if len(bits) > MAX_TABLE_BITS:
         raise ValueError(
             f"embedding_or_qnn has a member whose qubits are tied together through {len(bits)} "
-            f"columns that they share; the limit is {MAX_BLOCK_BITS}. Repeat fewer columns."
+            f"columns that they share; the limit is {MAX_TABLE_BITS}. Repeat fewer columns."
         )
     places = [np.searchsorted(bits, feeds[list(qubit.bits)]) for qubit in qubits]
-    own = [_block_of_features(qubit.bits, qubit.bloch) for qubit in qubits]
+    own = [_block_of_spectra(qubit.bits, qubit.spectrum()) for qubit in qubits]
     if all(block.basis is None for block in own):
         masks = np.zeros(1, dtype=np.int64)
         for block, at in zip(own, places, strict=True):
@@ -150,14 +151,17 @@ def _product_block(bits: list[int], qubits: list[QubitFactor], feeds: Indices) -
     rows = cube(len(bits))
     features = np.ones((len(rows), 1))
     for qubit, at in zip(qubits, places, strict=True):
-        bloch = qubit.bloch[rows[:, at] @ (1 << np.arange(len(at)))]
+        bloch = qubit.bloch[row_numbers(rows[:, at])]
         features = (features[:, :, None] * bloch[:, None]).reshape(len(rows), -1)
     return _block_of_features(tuple(bits), features)
 
 
 def _block_of_features(bits: Sequence[int], features: Floats) -> Block:
     """Return the span of the columns of a truth table."""
-    spectra = walsh_hadamard(features.T, 1 / len(features)).T
+    return _block_of_spectra(bits, walsh_hadamard(features.T, 1 / len(features)).T)
+
+
+def _block_of_spectra(bits: Sequence[int], spectra: Floats) -> Block:
     masks = np.flatnonzero(np.linalg.norm(spectra, axis=1) > _NEGLIGIBLE)
     basis = column_basis(spectra[masks])
     return Block(tuple(bits), masks, None if basis.shape[1] == len(masks) else basis)

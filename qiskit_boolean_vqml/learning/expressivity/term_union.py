@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from math import log2
 from typing import NamedTuple, TypeAlias
 
-from ..._utils.arrays import Indices
 from .term_space import TermSpace
 
 MAX_OPEN_CHOICES = 50_000
@@ -20,12 +19,13 @@ class _Block(NamedTuple):
     terms: list[frozenset[int]]
 
 
-def count_union(members: Sequence[tuple[TermSpace, Indices]]) -> int:
-    """Return how many terms appear in at least one member, given its space and its columns.
+def count_union(spaces: Sequence[TermSpace]) -> int:
+    """Return how many terms appear in at least one of the spaces' members.
 
     Columns are taken or left one at a time, and partial terms with the same future are counted
     together. The problem is #P-hard in general, so it gives up past ``MAX_OPEN_CHOICES``.
     """
+    members = [(space, columns) for space in spaces for columns in space.columns]
     blocks_of: dict[int, list[_Block]] = {}
     for member, (space, columns) in enumerate(members):
         for bits, masks, _ in space.blocks:

@@ -7,20 +7,17 @@ from itertools import combinations
 import numpy as np
 
 from ..._utils.arrays import Floats
+from ..._utils.paulis import Z, pauli_list
 from ...fourier.spectrum import FourierSpectrum
 from ...fourier.terms import Term
-from ...library import BITS_PER_QUBIT, default_ansatz, make_embedding
+from ...library import as_embedding, default_ansatz
 from ...networks.ensemble import EnsembleQNN
 from ...networks.linear import LinearQNN
 from ...networks.observables import TrainableObservable
-from ...networks.pauli_members import paulis_at
 
 _ANGLE_SPREAD = 0.1
 _COEFFICIENT_SPREAD = 1e-3
 _LEAST_SIZE = 0.01
-# The RZ and RY angles that turn a qubit's bit onto Z: the bit lies along X in the phase embedding,
-# and along the cube's diagonal on a QRAC qubit that holds it three times.
-_TURNS = {"phase": (0.0, -np.pi / 2), "qrac": (-np.pi / 4, -np.arccos(3**-0.5))}
 
 
 def variational_ensemble(
@@ -31,14 +28,17 @@ def variational_ensemble(
 ) -> tuple[EnsembleQNN, Floats, Floats]:
     """Return an ensemble that can express the spectra, random weights, and their prices.
 
-    Each qubit starts out measured near the axis of one bit. A QRAC qubit also holds two bits that
+    Each qubit starts out measured near the axis of one bit. A QRAC qubit also holds bits that
     exclude that one, if there are any, which training can turn towards.
 
     A price is a weight's share of a ridge penalty: none for an angle, and for a Z string the
     inverse size of the term it starts out reading. At equal prices, the few terms that matter
     would be lost among the 2^d of each member.
     """
-    num_bits, capacity = spectra[0].num_bits, BITS_PER_QUBIT[embedding]
+    code = as_embedding(embedding)
+    num_bits, capacity = spectra[0].num_bits, code.bits_per_qubit
+    # A bit fills its qubit, or lies on the last axis beside those that exclude it.
+    turns = np.array([code.readout_angles(), code.readout_angles(slice(-1, None))])
     mates = {
         bit: (group[place - 2], group[place - 1], bit)
         for group in exclusive
@@ -49,13 +49,11 @@ def variational_ensemble(
     def model(width: int) -> LinearQNN:
         # After the ansatz's line of CX gates, Z on a qubit reads the parity of all up to it.
         strings = [
-            tuple(3 * qubit + 2 for qubit in range(width) if (qubit in part) != (qubit + 1 in part))
+            [Z * ((qubit in part) != (qubit + 1 in part)) for qubit in range(width)]
             for part in _parts(tuple(range(width)))
         ]
-        diagonal = TrainableObservable(paulis_at(strings, width, 3))
-        return LinearQNN(
-            make_embedding(embedding, capacity * width), default_ansatz(width, 1), diagonal
-        )
+        diagonal = TrainableObservable(pauli_list(np.array(strings)))
+        return LinearQNN(code.circuit(capacity * width), default_ansatz(width, 1), diagonal)
 
     members, outputs, weights, prices = [], [], [], []
     for output, spectrum in enumerate(spectra):
@@ -67,8 +65,7 @@ def variational_ensemble(
             member = model(len(term)).with_bits(columns, num_bits)
             spreads = np.where(member.observable_mask, _COEFFICIENT_SPREAD, _ANGLE_SPREAD)
             start = rng.normal(0, spreads)
-            is_turned = [embedding == "phase" or bit not in mates for bit in term]
-            start[: 2 * len(term)] += np.outer(_TURNS[embedding], is_turned).ravel()
+            start[: 2 * len(term)] += turns[[int(bit in mates) for bit in term]].T.ravel()
             price = np.zeros(len(start))
             price[member.observable_mask] = [
                 1 / (least + sizes.get(part, 0.0)) for part in _parts(term)

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._utils.arrays import Floats, Seed
-from ..._utils.checks import as_choice, as_count, fixed_seed
+from ..._utils.checks import as_count, fixed_seed
 from ...fourier.walsh import walsh_hadamard
-from ...library import BITS_PER_QUBIT, make_embedding
+from ...library import Embedding, EmbeddingLike, as_embedding
 from ...networks.linear import LinearQNN
 from ..dataset import Dataset, as_dataset
 from ..training.monitor import Progress
 from . import evidence as junta_evidence
 from .screening import screen
-from .search import NetworkSearch, every_z_string, one_per_qubit, readout, refine
+from .search import NetworkSearch, every_z_string, one_per_qubit, refine
 from .tables import Subset, Tables, cells_of
 
 # A network's cost grows as 4^k, and with the width that it must search.
@@ -93,7 +93,7 @@ def learn_junta(
     y: ArrayLike | None = None,
     k: int | None = None,
     *,
-    embedding: str = "phase",
+    embedding: EmbeddingLike = "phase",
     screening: bool = True,
     seed: Seed = None,
     sample_weight: ArrayLike | None = None,
@@ -112,7 +112,7 @@ def learn_junta(
         k: The number of bits, up to 12 (6 without screening). By default it is the smallest
             that does about as well as any on validation rows. With screening it is raised if
             that makes the data a junta and does no worse there.
-        embedding: ``"phase"`` or ``"qrac"``.
+        embedding: An :class:`Embedding`, or its name.
         screening: Whether to start from bits proposed by classical Fourier screening. Without
             it the network searches all columns alone, which is slower and needs more rows.
             For k above 8 the screened bits stand, and no network is trained.
@@ -134,7 +134,7 @@ def learn_junta(
         >>> junta.bits, junta.qnn.num_qubits, junta.is_junta
         ((4, 11), 2, True)
     """
-    as_choice(embedding, "embedding", BITS_PER_QUBIT)
+    embedding = as_embedding(embedding)
     screening, restarts = bool(screening), as_count(restarts, "restarts")
     data = as_dataset(X, y, sample_weight, groups).without_copies()
     tables = Tables(data)
@@ -237,12 +237,14 @@ def _first_junta(tables: Tables, k: int, errors: dict[int, float], seed: int) ->
     return k
 
 
-def _frozen_model(bits: Subset, num_inputs: int, num_outputs: int, embedding: str) -> LinearQNN:
+def _frozen_model(
+    bits: Subset, num_inputs: int, num_outputs: int, embedding: Embedding
+) -> LinearQNN:
     """Return the model whose weights are the Fourier coefficients on ``bits``."""
     columns = one_per_qubit(embedding, bits)
     return LinearQNN(
-        make_embedding(embedding, len(columns)),
-        readout(embedding, len(bits)),
+        embedding.circuit(len(columns)),
+        embedding.readout(len(bits)),
         every_z_string(len(bits), num_outputs),
         bits=columns,
         num_inputs=num_inputs,

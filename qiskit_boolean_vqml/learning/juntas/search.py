@@ -6,15 +6,12 @@ from dataclasses import dataclass, field
 
 import joblib
 import numpy as np
-from qiskit.circuit import QuantumCircuit
-from qiskit.quantum_info import PauliList
 from scipy.optimize import linear_sum_assignment
 
 from ..._utils.arrays import Floats
-from ..._utils.bits import cube
-from ...library import BITS_PER_QUBIT
-from ...library.embeddings import ALPHA1, ALPHA2
-from ...networks.junta import JuntaQNN, hadamards
+from ..._utils.paulis import pauli_list, z_strings
+from ...library import Embedding
+from ...networks.junta import JuntaQNN
 from ...networks.observables import TrainableObservable
 from ..training.monitor import Progress
 from ..training.train import train
@@ -29,28 +26,17 @@ _L2 = 0.003  # stops the observable from growing to make up for half-open swaps
 _TOL = 1e-4
 
 
-def readout(embedding: str, num_qubits: int) -> QuantumCircuit:
-    """Return the gates after which Z reads the sign of a bit that fills a whole qubit."""
-    if embedding == "phase":
-        return hadamards(num_qubits)
-    circuit = QuantumCircuit(num_qubits)
-    circuit.rz(-ALPHA1, range(num_qubits))
-    circuit.ry(-ALPHA2, range(num_qubits))
-    return circuit
-
-
 def every_z_string(num_qubits: int, num_outputs: int) -> TrainableObservable:
     """Return the whole diagonal, in truth-table order."""
-    z = cube(num_qubits).astype(bool)
-    return TrainableObservable(PauliList.from_symplectic(z, np.zeros_like(z)), num_outputs)
+    return TrainableObservable(pauli_list(z_strings(num_qubits)), num_outputs)
 
 
-def one_per_qubit(embedding: str, bits: Subset) -> list[int]:
+def one_per_qubit(embedding: Embedding, bits: Subset) -> list[int]:
     """Return the columns that fill each qubit with one of ``bits``."""
-    return [bit for bit in bits for _ in range(BITS_PER_QUBIT[embedding])]
+    return [bit for bit in bits for _ in range(embedding.bits_per_qubit)]
 
 
-def refine(tables: Tables, bits: Subset, embedding: str, seed: int) -> Subset:
+def refine(tables: Tables, bits: Subset, embedding: Embedding, seed: int) -> Subset:
     """Train a network over screened bits and their closest rivals, starting near those bits."""
     closeness = np.min([tables.errors_with_one_more(kept) for kept in without_each(bits)], axis=0)
     rivals = [bit for bit in np.argsort(closeness, kind="stable").tolist() if bit not in bits]
@@ -62,7 +48,7 @@ def refine(tables: Tables, bits: Subset, embedding: str, seed: int) -> Subset:
         len(columns),
         len(bits),
         embedding=embedding,
-        ansatz=readout(embedding, len(bits)),
+        ansatz=embedding.readout(len(bits)),
         observables=every_z_string(len(bits), targets.shape[1]),
     ).with_bits(columns, tables.num_bits)
     start = qnn.initial_weights(seed)
@@ -80,7 +66,7 @@ class NetworkSearch:
         runs: How many networks have been used.
     """
 
-    embedding: str
+    embedding: Embedding
     seed: int
     restarts: int
     n_jobs: int | None
@@ -113,8 +99,8 @@ class NetworkSearch:
 
     def _selections(self, tables: Tables, k: int) -> Iterator[Subset]:
         """Yield each restart's bits in order, running as many at once as there are workers."""
-        per_qubit = BITS_PER_QUBIT[self.embedding]
-        width = max(-(-tables.num_bits // per_qubit), k + 1)
+        per_qubit = self.embedding.bits_per_qubit
+        width = max(self.embedding.num_qubits(tables.num_bits), k + 1)
         observables = every_z_string(k, _targets(tables).shape[1])
         qnn = JuntaQNN(width * per_qubit, k, embedding=self.embedding, observables=observables)
         wave = joblib.effective_n_jobs(self.n_jobs)

@@ -5,6 +5,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.bits import row_numbers
 from ..._utils.compiled.jit import kernel
 from ..dataset import Dataset
 
@@ -103,7 +104,7 @@ class Tables:
 
 def cells_of(rows: Bits, bits: Subset) -> Indices:
     """Return each row's place in the truth table of ``bits``."""
-    return rows[:, list(bits)] @ (1 << np.arange(len(bits)))
+    return row_numbers(rows[:, list(bits)])
 
 
 def _totals(cells: Indices, num_cells: int, shares: Floats, values: Floats) -> Floats:

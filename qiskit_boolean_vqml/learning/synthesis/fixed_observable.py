@@ -8,13 +8,15 @@ import numpy as np
 from qiskit.quantum_info import SparsePauliOp
 
 from ..._utils.arrays import Floats
-from ..._utils.checks import format_bytes
-from ...fourier.colouring import find_triples, fullest_first, given_triples
+from ..._utils.bits import row_numbers
+from ..._utils.limits import format_bytes
+from ..._utils.paulis import Z, pauli_list
+from ...fourier.colouring import find_layout, fullest_first, given_layout
 from ...fourier.covering import columns_of
 from ...fourier.spectrum import FourierSpectrum
 from ...fourier.terms import Term
 from ...fourier.walsh import walsh_hadamard
-from ...library import BITS_PER_QUBIT
+from ...library import Embedding
 from ...networks.ensemble import EnsembleQNN
 from ...networks.linear import LinearQNN
 from ...networks.observables import as_operators, coefficient_table
@@ -69,7 +71,7 @@ class _Fit(NamedTuple):
 
 def synthesize_fixed(
     spectra: Sequence[FourierSpectrum],
-    embedding: str,
+    embedding: Embedding,
     observable: SparsePauliOp | Sequence[SparsePauliOp],
     max_qubits: int | None,
 ) -> LinearQNN | EnsembleQNN:
@@ -93,7 +95,10 @@ def synthesize_fixed(
     members, fits = [], []
     for spectrum, operator in pairs:
         eigenvalues, eigenvectors = _eigensystem(operator)
-        fit = (_fit_phase if embedding == "phase" else _fit_qrac)(spectrum, eigenvalues)
+        if embedding.is_orthogonal:
+            fit = _fit_by_majorisation(spectrum, eigenvalues)
+        else:
+            fit = _fit_by_search(spectrum, eigenvalues, embedding)
         if eigenvectors.ndim == 1:
             unitary = fit.unitary[np.argsort(eigenvectors)]
         else:
@@ -119,15 +124,15 @@ def synthesize_fixed(
 
 
 def _check_width(
-    spectrum: FourierSpectrum, operator: SparsePauliOp, embedding: str, max_qubits: int | None
+    spectrum: FourierSpectrum, operator: SparsePauliOp, embedding: Embedding, max_qubits: int | None
 ) -> None:
-    width, capacity = operator.num_qubits, BITS_PER_QUBIT[embedding]
+    width, capacity = operator.num_qubits, embedding.bits_per_qubit
     relevant = len(spectrum.relevant_bits)
     least, most = (max(1, -(-count // capacity)) for count in (relevant, spectrum.num_bits))
     if not least <= width <= most:
         raise ValueError(
             f"observable must act on {most if least == most else f'{least} to {most}'} qubits, "
-            f"got {width}: the {embedding} embedding holds {capacity} bit(s) a qubit, and the "
+            f"got {width}: the {embedding.name} embedding holds {capacity} bit(s) a qubit, and the "
             f"function depends on {relevant} of its {spectrum.num_bits} bits."
         )
     if max_qubits is not None and width > max_qubits:
@@ -135,7 +140,7 @@ def _check_width(
             f"observable acts on {width} qubits, but max_qubits is {max_qubits}. "
             f"Use max_qubits={width}, or leave out the observable to get an ensemble."
         )
-    is_cheap = embedding == "phase" and not operator.paulis.x.any()
+    is_cheap = embedding.is_orthogonal and not operator.paulis.x.any()
     limit = MAX_PHASE_QUBITS if is_cheap else MAX_DENSE_QUBITS
     if width > limit:
         raise ValueError(
@@ -147,11 +152,11 @@ def _check_width(
 
 def _eigensystem(operator: SparsePauliOp) -> tuple[Floats, np.ndarray]:
     """Return ascending eigenvalues, and eigenvectors as columns or, if diagonal, as indices."""
-    paulis, (coefficients,) = coefficient_table([operator])
-    if paulis.x.any():
-        return np.linalg.eigh(SparsePauliOp(paulis, coefficients).to_matrix())
+    letters, (coefficients,) = coefficient_table([operator])
+    if (letters % Z).any():
+        return np.linalg.eigh(SparsePauliOp(pauli_list(letters), coefficients).to_matrix())
     table = np.zeros(1 << operator.num_qubits)
-    table[paulis.z @ (1 << np.arange(operator.num_qubits))] = coefficients
+    table[row_numbers(letters == Z)] = coefficients
     diagonal = walsh_hadamard(table)
     order = np.argsort(diagonal, kind="stable")
     return diagonal[order], order
@@ -163,7 +168,7 @@ def _scale_and_tolerance(eigenvalues: Floats) -> tuple[float, float]:
     return scale, max(1e-9 * min(scale, 1.0), 1e-13 * scale)
 
 
-def _fit_phase(spectrum: FourierSpectrum, eigenvalues: Floats) -> _Fit:
+def _fit_by_majorisation(spectrum: FourierSpectrum, eigenvalues: Floats) -> _Fit:
     """The values of a phase model are the diagonal of its observable in the X basis."""
     width = len(eigenvalues).bit_length() - 1
     relevant = set(spectrum.relevant_bits)
@@ -202,7 +207,7 @@ def _majorisation_fault(values: Floats, eigenvalues: Floats, tolerance: float) -
     )
 
 
-def _fit_qrac(spectrum: FourierSpectrum, eigenvalues: Floats) -> _Fit:
+def _fit_by_search(spectrum: FourierSpectrum, eigenvalues: Floats, embedding: Embedding) -> _Fit:
     """Full triples in the given order fix the observable; any other layout calls for a search."""
     width = len(eigenvalues).bit_length() - 1
     scale, tolerance = _scale_and_tolerance(eigenvalues)
@@ -212,13 +217,15 @@ def _fit_qrac(spectrum: FourierSpectrum, eigenvalues: Floats) -> _Fit:
         tolerance / scale,
     )
     terms, rng = list(target), np.random.default_rng(0)
-    is_settled = spectrum.num_bits == 3 * width and given_triples(terms) is not None
-    orders = _bit_orders(spectrum, width, rng)
+    capacity = embedding.bits_per_qubit
+    is_full = embedding.is_complete and spectrum.num_bits == capacity * width
+    is_settled = is_full and given_layout(terms, capacity) is not None
+    orders = _bit_orders(spectrum, width, capacity, rng)
     count = 1 if is_settled else min(_MOST_ORDERS, max(1, _ORDERS_WORK // len(eigenvalues) ** 3))
 
     orbits = []
     for columns in islice(orders, count):
-        orbit = Orbit(target, columns, unit_values)
+        orbit = Orbit(target, columns, unit_values, embedding)
         if (
             np.abs(orbit.start_values - unit_values).max() <= tolerance
             if is_settled
@@ -253,7 +260,7 @@ def _fit_qrac(spectrum: FourierSpectrum, eigenvalues: Floats) -> _Fit:
             reason=f"No W gives this function: a reachable term has at most one bit on each qubit, "
             f"but {term} has degree {len(term)} and the observable has {width} qubit(s).",
         )
-    detail = "with padded qubits or reordered bits there is no known exact test"
+    detail = "with unused axes or reordered bits there is no known exact test"
     if orbits[0].missing:
         detail = (
             "no bit order tried puts the bits of every term on distinct qubits, and "
@@ -266,21 +273,23 @@ def _fit_qrac(spectrum: FourierSpectrum, eigenvalues: Floats) -> _Fit:
 
 
 def _bit_orders(
-    spectrum: FourierSpectrum, width: int, rng: np.random.Generator
+    spectrum: FourierSpectrum, width: int, capacity: int, rng: np.random.Generator
 ) -> Iterator[tuple[int, ...]]:
     """Yield distinct orders that reach every term, the given one first; failing that, any one."""
     terms: list[Term] = list(spectrum.terms)
     relevant = spectrum.relevant_bits
-    is_whole = spectrum.num_bits > 3 * (width - 1) and spectrum.num_bits <= 3 * width
+    is_whole = capacity * (width - 1) < spectrum.num_bits <= capacity * width
     seen = set()
-    if is_whole and given_triples(terms) is not None:
+    if is_whole and given_layout(terms, capacity) is not None:
         seen.add(tuple(range(spectrum.num_bits)))
         yield from seen
     layouts: list[list[list[int]]] = []
     for _ in range(_SHUFFLES if relevant else 0):
         shuffled = rng.permutation(relevant).tolist()
         label = {bit: at for at, bit in enumerate(shuffled)}
-        found = find_triples([tuple(map(label.__getitem__, term)) for term in terms], width)
+        found = find_layout(
+            [tuple(map(label.__getitem__, term)) for term in terms], width, capacity
+        )
         if found is None:
             break
         layout = fullest_first([[shuffled[at] for at in group] for group in found])
@@ -289,22 +298,20 @@ def _bit_orders(
         layouts.append(layout)
         # Turning a qubit's axes changes no eigenvalue, but swapping two of them can.
         for mirrored in product(*([bits, bits[::-1]][: len(bits)] for bits in layout)):
-            columns = _filled(list(mirrored), spectrum, width)
+            columns = _filled(list(mirrored), spectrum, width, capacity)
             if columns not in seen:
                 seen.add(columns)
                 yield columns
     if not seen:
-        yield (
-            tuple(range(spectrum.num_bits))
-            if is_whole
-            else _filled(
-                [list(relevant[at : at + 3]) for at in range(0, len(relevant), 3)], spectrum, width
-            )
-        )
+        in_order = [list(relevant[i : i + capacity]) for i in range(0, len(relevant), capacity)]
+        given = tuple(range(spectrum.num_bits))
+        yield given if is_whole else _filled(in_order, spectrum, width, capacity)
 
 
-def _filled(layout: list[list[int]], spectrum: FourierSpectrum, width: int) -> tuple[int, ...]:
+def _filled(
+    layout: list[list[int]], spectrum: FourierSpectrum, width: int, capacity: int
+) -> tuple[int, ...]:
     """Return the columns of a layout, giving any spare qubits columns that no term holds."""
     relevant = set(spectrum.relevant_bits)
     spare = ([bit] for bit in range(spectrum.num_bits) if bit not in relevant)
-    return columns_of([*layout, *islice(spare, width - len(layout))], 3, trim=True)
+    return columns_of([*layout, *islice(spare, width - len(layout))], capacity, trim=True)

@@ -1,15 +1,17 @@
 """The QRAC observable with given eigenvalues whose function is closest to a target."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import minimize
 
-from ..._utils.arrays import Complexes, Floats
-from ...fourier.terms import Term
-from ...networks.pauli_members import axis_length
-from .dense import to_coefficients, to_matrix
+from ..._utils.arrays import Complexes, Floats, Indices
+from ..._utils.paulis import all_strings, to_coefficients, to_matrix
+from ...engine.frontend.product import pauli_terms
+from ...fourier.terms import Term, as_tuples, cancel_pairs, distinct_terms
+from ...library import Embedding
+from ...networks.linear import LinearQNN
 
 _STEPS_PER_ROUND = 150
 _ROUNDS = 20
@@ -25,37 +27,37 @@ class Orbit:
     """The functions of the observables ``V diag(eigenvalues) V^dagger`` on some QRAC columns.
 
     Each Pauli adds to one Fourier term. Several add to the same one if an axis is padded or a
-    column repeats on its qubit. Equal terms are counted under the lowest such Pauli.
+    column repeats on its qubit.
 
     Attributes:
-        columns: The input columns, three to a qubit.
+        columns: The input columns, qubit by qubit.
         missing: The target's terms that the columns do not reach.
         start_values: The eigenvalues of the least observable that gives the other terms.
         start: Its eigenvectors.
     """
 
     def __init__(
-        self, target: Mapping[Term, float], columns: Sequence[int], eigenvalues: Floats
+        self,
+        target: Mapping[Term, float],
+        columns: Sequence[int],
+        eigenvalues: Floats,
+        embedding: Embedding,
     ) -> None:
         self.columns, self.eigenvalues = tuple(columns), eigenvalues
         self._polish_steps = _POLISH_STEPS
-        triples = [self.columns[at : at + 3] for at in range(0, len(columns), 3)]
-        numbers, lengths = [], []
-        number_of: dict[int, tuple[int, int]] = {}
-        for qubit, bits in enumerate(triples):
-            letters = [0, *(1 + bits.index(bit) for bit in bits), 0, 0][:4]
-            numbers.append(np.array(letters) << 2 * qubit)
-            lengths.append(np.array([1.0] + 3 * [axis_length("qrac")]))
-            number_of |= {bit: (qubit, (1 + bits.index(bit)) << 2 * qubit) for bit in bits}
-        self.term_of = reduce(np.add.outer, numbers[::-1]).ravel()
-        self.factors = reduce(np.multiply.outer, lengths[::-1]).ravel()
+        terms, strings, factors = _terms_of_all_strings(embedding, len(columns))
+        in_columns = np.sort(cancel_pairs(np.append(columns, -1)[terms]), axis=1)
+        distinct, inverse = distinct_terms(in_columns + 1)
+        self.term_of = np.zeros(len(eigenvalues) ** 2, dtype=np.int64)
+        self.factors, self.wanted = np.zeros((2, len(self.term_of)))
+        self.term_of[strings], self.factors[strings] = inverse, factors
 
-        self.wanted = np.zeros(len(self.factors))
+        index_of = {term: index for index, term in enumerate(as_tuples(distinct))}
         self.missing = {}
         for term, value in target.items():
-            on_qubit = dict(number_of[bit] for bit in term if bit in number_of)
-            if len(on_qubit) == len(term):
-                self.wanted[sum(on_qubit.values())] = value
+            padded = (0,) * (distinct.shape[1] - len(term)) + tuple(bit + 1 for bit in term)
+            if padded in index_of:
+                self.wanted[index_of[padded]] = value
             else:
                 self.missing[term] = value
         norms = np.bincount(self.term_of, self.factors**2)[self.term_of]
@@ -125,6 +127,15 @@ class Orbit:
         slope = to_matrix(2 * residual[self.term_of] * self.factors) / len(centre)
         pulled = 4 * (inverse * self.eigenvalues) @ vectors.conj().T @ slope @ centre @ inverse
         return float(residual @ residual), _as_step(pulled)
+
+
+@lru_cache(maxsize=4)
+def _terms_of_all_strings(embedding: Embedding, num_bits: int) -> tuple[Indices, Indices, Floats]:
+    factors = LinearQNN(embedding.circuit(num_bits)).measured.factors()
+    assert factors is not None
+    expansion = pauli_terms(all_strings(len(factors)), factors)
+    assert expansion is not None
+    return expansion
 
 
 def _as_step(pulled: Complexes) -> Floats:

@@ -10,11 +10,11 @@ from ..._utils.checks import as_choice, as_count
 from ...fourier.covering import MAX_TERMS, as_mates, check_degree_fits, share_terms
 from ...fourier.spectrum import FourierSpectrum, as_spectra
 from ...fourier.terms import Term
-from ...library import BITS_PER_QUBIT
+from ...library import Embedding, EmbeddingLike, as_embedding
 from ...networks.covering_members import MAX_PAULI_LETTERS, MAX_WEIGHTS
 from ...networks.ensemble import EnsembleQNN
 from ...networks.linear import LinearQNN
-from ...networks.pauli_members import axis_length, pauli_weights, place_terms, term_members
+from ...networks.pauli_members import pauli_weights, place_terms, term_members
 from .dense import MAX_DENSE_QUBITS, diagonalised_members
 from .fixed_observable import synthesize_fixed
 
@@ -27,7 +27,7 @@ _DENSE_MEMBER_QUBITS = 6  # a dense W costs about 4^qubits gates
 def synthesize(
     spectrum: FourierSpectrum | Sequence[FourierSpectrum],
     *,
-    embedding: str,
+    embedding: EmbeddingLike,
     max_qubits: int | None = None,
     form: str = "pauli",
     observable: SparsePauliOp | Sequence[SparsePauliOp] | None = None,
@@ -40,7 +40,7 @@ def synthesize(
 
     Args:
         spectrum: The function, or a list with one function for each output.
-        embedding: ``"phase"`` or ``"qrac"``.
+        embedding: An :class:`Embedding`, or its name.
         max_qubits: The most qubits in a circuit. By default it is 20, so that any simulator can
             run it, or what the embedding of all the bits takes if less, but at least the degree.
             Members of an ensemble then keep to 12, or three times the degree if that is more.
@@ -69,7 +69,8 @@ def synthesize(
     """
     spectra = as_spectra(spectrum)
     num_bits = as_count(spectra[0].num_bits, "The spectrum's num_bits")
-    capacity = BITS_PER_QUBIT[as_choice(embedding, "embedding", BITS_PER_QUBIT)]
+    embedding = as_embedding(embedding)
+    capacity = embedding.bits_per_qubit
     diagonal = as_choice(form, "form", ("pauli", "diagonal")) == "diagonal"
     mates = as_mates(exclusive, num_bits)
     degree = max(one.degree for one in spectra)
@@ -80,7 +81,7 @@ def synthesize(
 
     terms, coefficients = _pauli_coefficients(spectra, embedding)
     if max_qubits is None:
-        whole = -(-num_bits // capacity)
+        whole = embedding.num_qubits(num_bits)
         width = max(degree, min(whole, _SINGLE_QUBITS))
         # Members not much wider than the terms would be thousands.
         shared_width = min(width, max(_MEMBER_QUBITS, 3 * degree))
@@ -97,7 +98,7 @@ def synthesize(
     placed = place_terms(terms, layouts, owners, capacity)
 
     if diagonal and any(len(bits) > 1 for layout in layouts for bits in layout):
-        members, outputs, weights = diagonalised_members(placed, coefficients, num_bits)
+        members, outputs, weights = diagonalised_members(placed, coefficients, num_bits, embedding)
     else:
         members, sources = term_members(placed, num_bits, embedding, len(spectra), diagonal)
         outputs, weights = None, pauli_weights(coefficients, sources)
@@ -107,7 +108,7 @@ def synthesize(
 
 
 def _pauli_coefficients(
-    spectra: Sequence[FourierSpectrum], embedding: str
+    spectra: Sequence[FourierSpectrum], embedding: Embedding
 ) -> tuple[list[Term], Floats]:
     """Return all the terms, and the (outputs, terms) coefficients of the Paulis that read them."""
     _check_size(max(len(one.terms) for one in spectra), spectra)
@@ -120,13 +121,13 @@ def _pauli_coefficients(
         row[places] = list(one.terms.values())
     degrees = np.array(list(map(len, terms)))
     with np.errstate(all="ignore"):
-        coefficients *= axis_length(embedding) ** -degrees
+        coefficients *= embedding.axis_length**-degrees
     if not np.isfinite(coefficients).all():
         term = terms[np.isfinite(coefficients).all(axis=0).argmin()]
         raise ValueError(
             f"QRAC multiplies the coefficient of a term of degree {len(term)} by "
-            f"3^({len(term)}/2), which overflows. Scale the spectrum down, or use "
-            "embedding='phase'."
+            f"{embedding.bits_per_qubit}^({len(term)}/2), which overflows. Scale the spectrum "
+            "down, or use embedding='phase'."
         )
     return terms, coefficients
 

@@ -1,20 +1,16 @@
 """The weights that make a given Pauli-measuring QNN equal a function."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
-from math import prod
 
 import numpy as np
 
 from ..._utils.arrays import Floats
-from ...engine.product import qubit_factors
+from ...engine.frontend.product import pauli_terms
 from ...fourier.spectrum import FourierSpectrum, as_spectra
 from ...fourier.terms import Term
-from ...fourier.walsh import walsh_hadamard
-from ...networks.base import QNN
-from ...networks.member import CircuitModel
-
-_ROUNDING = 1e-12
+from ...networks.base import QNN, check_qnn
+from ...networks.member import MeasuredCircuit
 
 
 def observable_weights(qnn: QNN, spectrum: FourierSpectrum | Sequence[FourierSpectrum]) -> Floats:
@@ -64,44 +60,35 @@ def measured_terms(qnn: QNN) -> list[list[Term]]:
 
 def _readers(qnn: QNN) -> list[dict[Term, tuple[int, float]]]:
     """Return, for each output and term, its best weight and what a unit of that weight adds."""
-    if not isinstance(qnn, QNN):
-        raise TypeError(f"qnn must be a QNN, got {type(qnn).__name__}.")
-    monomials = cache(lambda model: list(_monomials(model)))
+    check_qnn(qnn)
+    expansion_of = cache(_expansion)
     readers: list[dict[Term, tuple[int, float]]] = [{} for _ in range(qnn.num_outputs)]
-    for model, bits, outputs, weights in qnn.placements:
-        for pauli, places, factor in monomials(model):
+    for member in qnn.members:
+        measured, start = member.measured, member.weight_slice.start
+        for pauli, positions, factor in expansion_of(measured, member.coefficients is None):
             odd: set[int] = set()
-            for place in places:
-                odd ^= {bits[place]}
+            for position in positions:
+                odd ^= {member.bits[position]}
             term = tuple(sorted(odd))
-            for own, output in enumerate(outputs):
+            for index, output in enumerate(member.outputs):
                 if abs(factor) > abs(readers[output].get(term, (0, 0.0))[1]):
-                    readers[output][term] = weights.start + own * len(model.paulis) + pauli, factor
+                    readers[output][term] = start + index * len(measured.letters) + pauli, factor
     return readers
 
 
-def _monomials(model: CircuitModel) -> Iterator[tuple[int, list[int], float]]:
-    """Yield each Pauli's index, the inputs whose parity it reads, and the factor on that parity."""
-    is_plain = not model.weights and model.coefficients is None
-    factors = qubit_factors(model.circuit, model.inputs) if is_plain else None
-    tables = [walsh_hadamard(one.bloch.T, 1 / len(one.bloch)) for one in factors or ()]
-    if factors is None or any(
-        (np.abs(table) > _ROUNDING).sum(axis=1).max() > 1 for table in tables
+def _expansion(measured: MeasuredCircuit, is_trainable: bool) -> list[tuple[int, list[int], float]]:
+    """Return each Pauli's index, the inputs whose parity it reads, and the factor on that."""
+    factors = measured.exact_factors() if is_trainable and not measured.angles else None
+    if factors is not None and all(
+        np.count_nonzero(factor.spectrum(), axis=0).max() == 1 for factor in factors
     ):
-        raise ValueError(
-            "qnn must have members with no weights but a TrainableObservable's, in which each "
-            "Pauli reads one Fourier term, as on a phase or QRAC embedding with no ansatz. "
-            "Use synthesize to build such a QNN, or train this one."
-        )
-    axes = [
-        [
-            ([bit for at, bit in enumerate(one.bits) if mask >> at & 1], float(row[mask]))
-            for row, mask in zip(table, np.abs(table).argmax(axis=1).tolist(), strict=True)
-        ]
-        for one, table in zip(factors, tables, strict=True)
-    ]
-    for pauli, row in enumerate(model.kind.letters):
-        read = [axes[qubit][row[qubit]] for qubit in np.flatnonzero(row)]
-        lengths = [length for _, length in read]
-        if all(abs(length) > _ROUNDING for length in lengths):
-            yield pauli, [place for places, _ in read for place in places], prod(lengths)
+        expansion = pauli_terms(measured.letters, factors)
+        assert expansion is not None
+        terms, paulis, scales = (array.tolist() for array in expansion)
+        positions = ([bit for bit in term if bit >= 0] for term in terms)
+        return list(zip(paulis, positions, scales, strict=True))
+    raise ValueError(
+        "qnn must have members with no weights but a TrainableObservable's, in which each Pauli "
+        "reads one Fourier term, as on a phase or QRAC embedding with no ansatz. Use synthesize to "
+        "build such a QNN, or train this one."
+    )

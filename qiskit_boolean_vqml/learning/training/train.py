@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..._utils.arrays import Floats, Seed
 from ..._utils.checks import as_choice, as_count, as_reals, as_seed, as_weights
-from ...networks.base import QNN
+from ...networks.base import QNN, check_qnn
 from ..dataset import Dataset, as_dataset
 from ..expressivity.unreachable import warn_unreachable
 from .monitor import Callback
@@ -91,8 +91,7 @@ def train(
         >>> qnn.forward(X, result.weights).round(3).ravel().tolist()
         [1.0, 2.0, 4.0, 5.0]
     """
-    if not isinstance(qnn, QNN):
-        raise TypeError(f"qnn must be a LinearQNN, EnsembleQNN or JuntaQNN, got {qnn!r}.")
+    check_qnn(qnn)
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of (weights, loss), got {callback!r}.")
     if not isinstance(tol, Real) or not tol >= 0:

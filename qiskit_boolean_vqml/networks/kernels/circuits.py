@@ -3,34 +3,28 @@
 from typing import NamedTuple
 
 import numpy as np
-from qiskit.circuit import ParameterVector
-from qiskit.quantum_info import PauliList, SparsePauliOp
+from qiskit.circuit import ParameterVector, Reset
+from qiskit.quantum_info import SparsePauliOp
+from qiskit.transpiler.passes import RemoveResetInZeroState
 
 from ..._utils.arrays import Bits, Complexes, Floats, Indices
-from ..._utils.bits import cube, distinct_rows
-from ..._utils.checks import format_bytes
-from ...engine.states import statevectors
-from ..embedded import Embedded
+from ..._utils.bits import distinct_rows
+from ..._utils.circuits import flatten, flattened
+from ..._utils.paulis import pauli_list, z_strings
+from ...engine.expectations import statevectors
 from ..linear import LinearQNN
+from ..member import MeasuredCircuit, MemberGroup
 
-MAX_STATE_BYTES = 4 << 30
 MAX_PROJECTOR_QUBITS = 14
 MAX_PAIRS = 20_000_000
 _BAND = 128
 
 
-def add_state_fidelities(gram: Floats, embedded: Embedded, left: Bits, right: Bits) -> None:
+def add_state_fidelities(gram: Floats, group: MemberGroup, left: Bits, right: Bits) -> None:
     """Add each member's ``|<left|right>|^2`` to ``gram``."""
-    circuit, inputs, bits = embedded
-    for columns in bits:
+    for columns in group.bits:
         distinct, on_left, on_right = _distinct_inputs(left, right, columns)
-        if (size := 16 * len(distinct) << circuit.num_qubits) > MAX_STATE_BYTES:
-            raise ValueError(
-                f"The embedding entangles its {circuit.num_qubits} qubits, and the states of "
-                f"{len(distinct):,} distinct rows would take {format_bytes(size)}; the limit is "
-                f"{format_bytes(MAX_STATE_BYTES)}. Use fewer rows or qubits, or an ensemble."
-            )
-        states = statevectors(circuit, inputs, distinct.astype(np.float64))
+        states = statevectors(group.measured.tape, distinct.astype(np.float64))
         kets, rows = np.unique(on_left, return_inverse=True)
         bras, places = np.unique(on_right, return_inverse=True)
         table = (
@@ -59,13 +53,15 @@ def _add_spread(gram: Floats, table: Floats, rows: Indices, columns: Indices) ->
         gram[top : top + _BAND] += table[rows[top : top + _BAND]].take(columns, axis=1)
 
 
-def compute_uncompute(embedded: Embedded) -> LinearQNN:
+def compute_uncompute(embedded: MeasuredCircuit) -> LinearQNN:
     """Return a model of two inputs side by side, the product of whose outputs is their fidelity.
 
     It measures the probability of reading all zeros. Independent qubits each give their own,
     which needs one Pauli per qubit and not one for every subset of them.
     """
-    circuit, inputs, _ = embedded
+    circuit, inputs = embedded.circuit, embedded.inputs
+    if any(isinstance(instruction.operation, Reset) for instruction in flatten(circuit)):
+        circuit = RemoveResetInZeroState()(flattened(circuit))  # as from initialize; no inverse
     width = circuit.num_qubits
     pair = ParameterVector("x", 2 * len(inputs))
     first, second = (
@@ -78,9 +74,7 @@ def compute_uncompute(embedded: Embedded) -> LinearQNN:
             for qubit in range(width)
         ]
     elif width <= MAX_PROJECTOR_QUBITS:
-        z = cube(width).astype(bool)
-        paulis = PauliList.from_symplectic(z, np.zeros_like(z))
-        projectors = [SparsePauliOp(paulis, np.full(len(z), 1 / len(z)))]
+        projectors = [SparsePauliOp(pauli_list(z_strings(width)), np.full(2**width, 0.5**width))]
     else:
         raise ValueError(
             f"The embedding entangles its {width} qubits, so an estimator would be asked for "

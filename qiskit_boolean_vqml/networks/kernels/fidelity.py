@@ -1,7 +1,6 @@
 """The fidelity kernel of an embedding or an ensemble."""
 
 import copy
-import operator
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,19 +13,20 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..._utils.arrays import Bits, Floats
-from ..._utils.checks import as_bits, as_weights, format_bytes
+from ..._utils.checks import as_bits, as_weights
+from ..._utils.limits import check_memory
+from ...library import Embedding, EmbeddingLike, as_embedding
 from ..base import QNN
-from ..embedded import Embedded, as_qnn, embeddings_of
+from ..embedded import as_qnn, embedding_groups
+from ..execution import Execution, HasExecutionOptions
 from ..linear import LinearQNN
-from ..live import HoldsEstimator
+from ..member import MemberGroup
 from .circuits import InputPairs, add_state_fidelities, compute_uncompute
 from .products import ProductKernel
 from .tables import MAX_QUBIT_BITS
 
-MAX_GRAM_BYTES = 32 << 30
 
-
-class FidelityKernel(HoldsEstimator, TransformerMixin, BaseEstimator):
+class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
     """``K(x, y) = |<x|y>|^2`` between embedded rows; for an ensemble, the sum over its members.
 
     Call it for a Gram matrix, pass it as ``SVC(kernel=...)``, or put it in a ``Pipeline`` before
@@ -49,9 +49,11 @@ class FidelityKernel(HoldsEstimator, TransformerMixin, BaseEstimator):
         [[1.0, 0.667, 0.0]]
     """
 
+    _prepared: "_Plan | None" = None
+
     def __init__(
         self,
-        embedding_or_qnn: QuantumCircuit | QNN,
+        embedding_or_qnn: EmbeddingLike | QNN,
         *,
         weights: ArrayLike | None = None,
         estimator: Any = None,
@@ -66,7 +68,7 @@ class FidelityKernel(HoldsEstimator, TransformerMixin, BaseEstimator):
 
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> Any:
         """Return the (rows of X, rows of Y) Gram matrix, or a number for two flat rows."""
-        plan = self._plan()
+        plan = self._plan(X)
         gram = plan.gram(*plan.rows(X, Y))
         is_pair = gram.size == 1 and Y is not None and np.ndim(X) == np.ndim(Y) == 1
         return float(gram[0, 0]) if is_pair else gram
@@ -77,7 +79,7 @@ class FidelityKernel(HoldsEstimator, TransformerMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Keep the rows that `transform` compares with."""
-        self.X_fit_ = self._plan().rows(X, None)[0].copy()
+        self.X_fit_ = self._plan(X).rows(X, None)[0].copy()
         self.n_features_in_ = self.X_fit_.shape[1]
         return self
 
@@ -95,6 +97,7 @@ class FidelityKernel(HoldsEstimator, TransformerMixin, BaseEstimator):
     ) -> Self:
         """Return a copy, fitted if this one is, that runs on an estimator, or exactly for None."""
         moved = copy.copy(self)
+        moved._prepared = None
         if isinstance(self.embedding_or_qnn, QNN):
             moved.embedding_or_qnn = self.embedding_or_qnn.on(None)
         moved.estimator, moved.pass_manager, moved.precision = estimator, pass_manager, precision
@@ -102,7 +105,7 @@ class FidelityKernel(HoldsEstimator, TransformerMixin, BaseEstimator):
 
     def pubs(self, X: ArrayLike, Y: ArrayLike | None = None) -> list[EstimatorPub]:
         """Return the logical compute-uncompute pubs of a Gram matrix, without running them."""
-        plan = self._plan()
+        plan = self._plan(X)
         left, right = plan.rows(X, Y)
         return [
             pub
@@ -110,19 +113,21 @@ class FidelityKernel(HoldsEstimator, TransformerMixin, BaseEstimator):
             for pub in model.pubs(InputPairs.between(left, right, embedded.bits).rows(), None)
         ]
 
-    def _plan(self) -> "_Plan":
-        """Return what was prepared for the parameters, unless one has been replaced since."""
-        given = (
-            self.embedding_or_qnn,
-            self.weights,
-            self.estimator,
-            self.pass_manager,
-            self.precision,
-        )
-        prepared_for, plan = getattr(self, "_prepared", ((), None))
-        if plan is None or not all(map(operator.is_, given, prepared_for)):
-            plan = _Plan(*given)
-            self._prepared = given, plan
+    def _plan(self, X: ArrayLike) -> "_Plan":
+        """Return what was prepared for the parameters, unless they have changed since."""
+        source, plan = self.embedding_or_qnn, self._prepared
+        if isinstance(source, Embedding | str):
+            source = as_embedding(source).circuit(as_bits(X).shape[1])
+        if plan is None or not plan.is_for(source, self.weights):
+            plan = self._prepared = _Plan(source, self.weights)
+        settings: tuple[Any, ...] = self.estimator, self.pass_manager, self.precision
+        if self.estimator is None:  # it then runs where the QNN does
+            inherited = plan.qnn.estimator, plan.qnn.pass_manager, plan.qnn.precision
+            settings = tuple(
+                i if s is None else s for s, i in zip(settings, inherited, strict=True)
+            )
+        if not plan.execution.is_for(*settings):
+            plan.move_to(Execution(*settings))
         return plan
 
     def __getstate__(self) -> dict[str, Any]:
@@ -134,51 +139,52 @@ class FidelityKernel(HoldsEstimator, TransformerMixin, BaseEstimator):
 class _Plan:
     """A kernel's embeddings, and the route to their fidelities."""
 
-    def __init__(
-        self,
-        embedding_or_qnn: QuantumCircuit | QNN,
-        weights: ArrayLike | None,
-        estimator: Any,
-        pass_manager: PassManager | None,
-        precision: float | None,
-    ) -> None:
-        qnn = as_qnn(embedding_or_qnn)
-        checked = None if weights is None else as_weights(weights, qnn.num_weights)
-        self.embeddings = embeddings_of(qnn, checked)
-        self._num_inputs = qnn.num_inputs
-        self._estimator = qnn.estimator if estimator is None else estimator
-        inherits = estimator is None
-        self._pass_manager = qnn.pass_manager if inherits and pass_manager is None else pass_manager
-        self._precision = qnn.precision if inherits and precision is None else precision
+    def __init__(self, source: QuantumCircuit | QNN, weights: ArrayLike | None) -> None:
+        self.qnn = as_qnn(source, None)
+        self._source = source if isinstance(source, QNN) else source.copy()
+        self._weights = (
+            None if weights is None else as_weights(weights, self.qnn.num_weights).copy()
+        )
+        self.embeddings = embedding_groups(self.qnn, self._weights)
+        self.execution = self.qnn.execution
+
+    def is_for(self, source: QuantumCircuit | QNN, weights: Any) -> bool:
+        """Compare by value, as a circuit or an array may have been edited in place."""
+        is_same = source is self._source or (
+            isinstance(source, QuantumCircuit)
+            and isinstance(self._source, QuantumCircuit)
+            and source.data == self._source.data
+        )
+        return is_same and np.array_equal(weights, self._weights)  # type: ignore[arg-type]
+
+    def move_to(self, execution: Execution) -> None:
+        """Run elsewhere from now on."""
+        self.execution = execution
+        vars(self).pop("models", None)
 
     @cached_property
     def models(self) -> list[LinearQNN]:
         """The compute-uncompute circuit of each embedding, placed on the estimator."""
-        return [
-            compute_uncompute(embedded).on(
-                self._estimator, pass_manager=self._pass_manager, precision=self._precision
-            )
-            for embedded in self.embeddings
-        ]
+        circuits = (compute_uncompute(group.measured) for group in self.embeddings)
+        return [circuit.with_execution(self.execution) for circuit in circuits]
 
     def rows(self, X: ArrayLike, Y: ArrayLike | None) -> tuple[Bits, Bits]:
         """Check the rows; equal sets of rows come back as one object."""
-        left = as_bits(X, self._num_inputs)
-        right = left if Y is None else as_bits(Y, self._num_inputs, "Y")
+        left = as_bits(X, self.qnn.num_inputs)
+        right = left if Y is None else as_bits(Y, self.qnn.num_inputs, "Y")
         return left, left if np.array_equal(left, right) else right
 
     def gram(self, left: Bits, right: Bits) -> Floats:
         """Return the sum of the members' fidelities."""
         shape = len(left), len(right)
-        if (size := 8 * shape[0] * shape[1]) > MAX_GRAM_BYTES:
-            raise ValueError(
-                f"A Gram matrix of {shape[0]:,} by {shape[1]:,} rows would take "
-                f"{format_bytes(size)}; the limit is {format_bytes(MAX_GRAM_BYTES)}. Pass X in "
-                "parts, or fit the same features with the convex solver."
-            )
-        if not size:
+        check_memory(
+            8 * shape[0] * shape[1],
+            f"A Gram matrix of {shape[0]:,} by {shape[1]:,} rows",
+            "Pass X in parts, or fit the same features with the convex solver.",
+        )
+        if not all(shape):
             return np.zeros(shape)
-        if self._estimator is not None or self._precision:
+        if self.execution.estimator is not None or self.execution.precision:
             return self._measured(left, right)
         products, entangled = self._exact_routes
         gram = np.zeros(shape) if products is None else products.gram(left, right)
@@ -195,10 +201,10 @@ class _Plan:
         return gram
 
     @cached_property
-    def _exact_routes(self) -> tuple[ProductKernel | None, list[Embedded]]:
+    def _exact_routes(self) -> tuple[ProductKernel | None, list[MemberGroup]]:
         products, entangled = [], []
         for embedded in self.embeddings:
-            factors = embedded.factors()
+            factors = embedded.measured.factors()
             if factors is None or any(len(one.bits) > MAX_QUBIT_BITS for one in factors):
                 entangled.append(embedded)
             else:

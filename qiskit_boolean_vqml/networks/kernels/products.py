@@ -10,7 +10,7 @@ from ..._utils.arrays import Bits, Floats, Indices
 from ..._utils.bits import cube
 from ..._utils.compiled.jit import kernel
 from ..._utils.compiled.threads import map_tasks
-from ...engine.product import QubitFactor
+from ...engine.frontend.product import QubitFactor
 from ...fourier.terms import Term
 from ...fourier.walsh import walsh_hadamard
 from .counts import BAND, ParityCounts, TripleCounts

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..._utils.arrays import Bits, Floats, Indices
 from ..._utils.bits import distinct_rows
 from ..._utils.compiled.jit import kernel
-from ...engine.product import QubitFactor
+from ...engine.frontend.product import QubitFactor
 from .counts import BAND, BLOCK
 
 Codes: TypeAlias = NDArray[np.uint32]

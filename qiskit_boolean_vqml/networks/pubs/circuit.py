@@ -7,17 +7,19 @@ from qiskit.primitives.containers.bindings_array import BindingsArray
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.primitives.containers.observables_array import ObservablesArray
 from qiskit.quantum_info import PauliList, SparsePauliOp
-from qiskit.transpiler import PassManager
 
 from ..._utils.arrays import Floats
-from ...engine.cones import light_cones
-from ..member import CircuitModel
+from ..._utils.circuits import UnsupportedCircuitError
+from ..._utils.paulis import pauli_list
+from ...engine.plans.light_cone import light_cones
+from ..execution import Execution
+from ..member import MeasuredCircuit
 from .parameter_shift import ShiftRule
 from .shot_noise import Basis, measurement_bases
 
 
 class PubCircuit:
-    """Builds the pubs of one circuit, which it transpiles once.
+    """Builds the pubs of one circuit, which it transpiles once. With no execution they are logical.
 
     Attributes:
         rule: The circuit's parameter shifts.
@@ -25,14 +27,14 @@ class PubCircuit:
         measured: The places of those that are not the identity.
     """
 
-    def __init__(self, model: CircuitModel, pass_manager: PassManager | None) -> None:
-        self.rule = ShiftRule(model.circuit, model.inputs, model.weights)
-        self._kind, self.num_paulis = model.kind, len(model.paulis)
-        self.measured = np.flatnonzero((model.paulis.z | model.paulis.x).any(axis=1))
-        self._circuit, self._paulis = self.rule.circuit, model.paulis
-        if pass_manager is not None:
-            self._circuit = pass_manager.run(self._circuit)
-            self._paulis = SparsePauliOp(model.paulis).apply_layout(self._circuit.layout).paulis
+    def __init__(self, measured: MeasuredCircuit, execution: Execution | None) -> None:
+        self.rule = ShiftRule(measured.circuit, measured.inputs, measured.angles)
+        self._logical, self.num_paulis = measured, len(measured.letters)
+        self.measured = np.flatnonzero(measured.letters.any(axis=1))
+        self._circuit, layout = self.rule.circuit.copy(), None
+        if execution is not None:
+            self._circuit, layout = execution.transpile(self._circuit)
+        self._paulis = SparsePauliOp(pauli_list(measured.letters)).apply_layout(layout).paulis
         # Binding by object, never by name; the transpiler may also have dropped parameters.
         column_of = {parameter: column for column, parameter in enumerate(self.rule.parameters)}
         self._columns = [column_of[parameter] for parameter in self._circuit.parameters]
@@ -51,9 +53,11 @@ class PubCircuit:
     @cached_property
     def bases(self) -> list[tuple[Basis, ObservablesArray]]:
         """The measured Paulis by basis, each with what to ask for their covariances."""
-        bases = measurement_bases(
-            self._paulis, self.measured, light_cones(self._kind.tape, self._kind.letters)
-        )
+        try:
+            cones = light_cones(self._logical.tape, self._logical.letters)
+        except UnsupportedCircuitError:  # then any two Paulis may be correlated
+            cones = [1] * self.num_paulis
+        bases = measurement_bases(self._paulis, self.measured, cones)
         return [(basis, _as_column(basis.products[1:])) for basis in bases]
 
     def weighted_sums(self, coefficients: Floats) -> ObservablesArray:

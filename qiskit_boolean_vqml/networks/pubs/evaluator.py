@@ -1,21 +1,18 @@
 """Evaluates a QNN on any Estimator V2: one job for a prediction, and one for a gradient."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import Any
+from functools import cache
 
 import numpy as np
-from qiskit.primitives.containers.estimator_pub import EstimatorPub
-from qiskit.transpiler import PassManager
 from scipy.sparse import csr_array
 
 from ..._utils.arrays import Bits, Floats, Indices
 from ..._utils.bits import distinct_rows
 from ..evaluator import BoundRows, Evaluator, Pullback
-from ..member import CircuitModel, Placement, group_by_kind
+from ..execution import ENGINE, Execution
+from ..member import MemberGroup
 from .circuit import PubCircuit
 from .group import MemberReading, PubGroup
-from .runner import PubRunner
 from .shot_noise import BasisSample
 
 _COEFFICIENTS_PER_CHUNK = 1 << 21
@@ -28,63 +25,37 @@ class PubEvaluator(Evaluator):
     circuits to train.
 
     Args:
-        placements: The members.
+        groups: The members.
         num_outputs: The QNN's outputs.
         num_weights: The QNN's weights.
-        estimator: An Estimator V2, a backend, a ``Session`` or a ``Batch``. With None, it only
-            builds logical pubs.
-        pass_manager: Transpiles each kind of member once.
-        precision: The standard error to ask for each Pauli; by default the estimator's own.
+        execution: Where the pubs go. With None, it only builds logical pubs.
     """
 
     def __init__(
         self,
-        placements: Sequence[Placement],
+        groups: Sequence[MemberGroup],
         num_outputs: int,
         num_weights: int,
-        estimator: Any,
-        pass_manager: PassManager | None = None,
-        precision: float | None = None,
+        execution: Execution | None,
     ) -> None:
-        self.num_outputs, self.num_weights = num_outputs, num_weights
-        self._placements, self._pass_manager, self._precision = placements, pass_manager, precision
-        self._is_logical = estimator is None
-        if estimator is not None:
-            self.runner = PubRunner(estimator, precision)
+        self.groups, self.num_outputs, self.num_weights = groups, num_outputs, num_weights
+        self.circuit_of = cache(lambda measured: PubCircuit(measured, execution))
+        self._execution = execution or ENGINE
 
-    @property
-    def is_noisy(self) -> bool:
-        """Whether repeating a call can give another result."""
-        return self.runner.is_noisy
-
-    @cached_property
-    def kinds(self) -> list[tuple[PubCircuit, list[Placement]]]:
-        """Each distinct circuit, with the members that run it."""
-        return [
-            (self._prepare(members[0].model), members)
-            for members in group_by_kind(self._placements)
-        ]
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return PubEvaluator, (self.groups, self.num_outputs, self.num_weights, self._execution)
 
     def bind(self, rows: Bits) -> "PubRows":
         """Find each member's distinct inputs among the rows."""
         return PubRows(self, rows)
 
-    def pubs(self, rows: Bits, weights: Floats, *, gradient: bool = False) -> list[EstimatorPub]:
-        """Return the pubs of a prediction or of a gradient, at the precision asked, if any."""
-        pubs = [pub for group in self.bind(rows).groups for pub in group.pubs(weights, gradient)]
-        return [EstimatorPub.coerce(pub, self._precision) for pub in pubs]
-
-    def seed_run(self, seed: int | None) -> int:
-        """Return the seed that a run should use, leaving the choice to an estimator that can."""
-        return getattr(self.runner.estimator, "seed_run", super().seed_run)(seed)
-
     def read_with_samples(
         self, groups: Sequence[PubGroup], weights: Floats
     ) -> list[tuple[list[MemberReading], list[BasisSample]]]:
         """Run one job; return each group's values, and the samples that give their errors."""
-        if not self.is_noisy:
+        if not self._execution.is_sampled:
             return [(readings, []) for readings in self.read(groups, weights, gradient=False)]
-        job = self.runner.run([pub for group in groups for pub in group.pubs_by_basis(weights)])
+        job = self._execution.run([pub for group in groups for pub in group.pubs_by_basis(weights)])
         results = iter(job)
         return [group.read_by_basis(results, weights, job.metadata) for group in groups]
 
@@ -92,14 +63,11 @@ class PubEvaluator(Evaluator):
         self, groups: Sequence[PubGroup], weights: Floats, gradient: bool
     ) -> list[list[MemberReading]]:
         """Run one job, and return the readings of each group's members."""
-        request = weights, gradient, self.runner.prefers_sums
-        results = iter(self.runner.run([pub for group in groups for pub in group.pubs(*request)]))
+        request = weights, gradient, self._execution.prefers_sums
+        results = iter(
+            self._execution.run([pub for group in groups for pub in group.pubs(*request)])
+        )
         return [group.read(results, *request) for group in groups]
-
-    def _prepare(self, model: CircuitModel) -> PubCircuit:
-        if self._pass_manager is not None or self._is_logical or model.circuit.layout is not None:
-            return PubCircuit(model, self._pass_manager)
-        return PubCircuit(model, self.runner.preset_pass_manager)
 
 
 class PubRows(BoundRows):
@@ -109,53 +77,56 @@ class PubRows(BoundRows):
         self._evaluator = evaluator
         distinct, self._row_places = distinct_rows(rows)
         self._shape = len(distinct), evaluator.num_outputs
-        self.groups: list[PubGroup] = []
+        self.bindings: list[PubGroup] = []
         self._places: list[Sequence[Indices]] = []
-        for circuit, members in evaluator.kinds:
-            found = [distinct_rows(distinct[:, list(member.bits)]) for member in members]
-            self.groups.append(PubGroup(circuit, members, [one for one, _ in found], share=True))
+        for group in evaluator.groups:
+            found = [distinct_rows(distinct[:, bits]) for bits in group.bits]
+            circuit, inputs = evaluator.circuit_of(group.measured), [rows for rows, _ in found]
+            self.bindings.append(PubGroup(circuit, group, inputs, share=True))
             self._places.append([places for _, places in found])
 
     def values(self, weights: Floats) -> Floats:
         """Return the outputs, shaped (rows, outputs)."""
-        return self._total(self._evaluator.read(self.groups, weights, gradient=False))
+        return self._total(self._evaluator.read(self.bindings, weights, gradient=False))
 
     def jacobian(self, weights: Floats) -> Floats:
         """Return their derivatives, shaped (rows, outputs, weights)."""
         jacobian = np.zeros((*self._shape, self._evaluator.num_weights))
-        readings = self._evaluator.read(self.groups, weights, gradient=True)
-        for (model, _, outputs, span), places, reading in self._by_member(readings):
+        readings = self._evaluator.read(self.bindings, weights, gradient=True)
+        for outputs, indices, places, reading in self._by_member(readings):
+            angles, coefficients = np.split(indices, [reading.by_angle.shape[2]])
             for index, output in enumerate(outputs):
-                angles, coefficients = np.hsplit(jacobian[:, output, span], [len(model.weights)])
-                angles += reading.by_angle[places, index]
-                if model.coefficients is None:
-                    np.hsplit(coefficients, len(outputs))[index][:] = reading.paulis[places]
+                jacobian[:, output, angles] += reading.by_angle[places, index]
+                if len(coefficients):
+                    columns = coefficients.reshape(len(outputs), -1)[index]
+                    jacobian[:, output, columns] = reading.paulis[places]
         return jacobian[self._row_places]
 
     def linearize(self, weights: Floats) -> tuple[Floats, Pullback]:
         """Return the outputs, and a function from a loss's derivatives by them to its gradient."""
-        readings = self._evaluator.read(self.groups, weights, gradient=True)
+        readings = self._evaluator.read(self.bindings, weights, gradient=True)
 
         def pullback(cotangent: Floats) -> Floats:
             gradient = np.zeros(self._evaluator.num_weights)
             by_row = [np.bincount(self._row_places, one, self._shape[0]) for one in cotangent.T]
-            for (model, _, outputs, span), places, reading in self._by_member(readings):
+            for outputs, indices, places, reading in self._by_member(readings):
                 count = len(reading.values)
                 by_input = np.array([np.bincount(places, by_row[one], count) for one in outputs])
-                angles, coefficients = np.split(gradient[span], [len(model.weights)])
-                angles[:] = np.einsum("oi,iow->w", by_input, reading.by_angle)
-                if model.coefficients is None:
-                    coefficients[:] = (by_input @ reading.paulis).ravel()
+                angles, coefficients = np.split(indices, [reading.by_angle.shape[2]])
+                gradient[angles] = np.einsum("oi,iow->w", by_input, reading.by_angle)
+                if len(coefficients):
+                    gradient[coefficients] = (by_input @ reading.paulis).ravel()
             return gradient
 
         return self._total(readings), pullback
 
     def values_and_errors(self, weights: Floats) -> tuple[Floats, Floats]:
         """Return the outputs and their standard errors from shot noise."""
-        found = self._evaluator.read_with_samples(self.groups, weights)
+        found = self._evaluator.read_with_samples(self.bindings, weights)
         variances = np.zeros(self._shape)
-        for group, places, (_, samples) in zip(self.groups, self._places, found, strict=True):
-            coefficients = group.coefficients_by_output(weights, self._shape[1])
+        for group, places, (_, samples) in zip(self.bindings, self._places, found, strict=True):
+            routes = np.eye(self._shape[1])[group.members.outputs].transpose(0, 2, 1)
+            coefficients = routes @ group.members.coefficients(weights)
             if group.is_shared and samples:
                 variances += _shared_variances(group, places, coefficients, samples)
                 continue
@@ -166,14 +137,17 @@ class PubRows(BoundRows):
 
     def _by_member(
         self, readings: list[list[MemberReading]]
-    ) -> Iterator[tuple[Placement, Indices, MemberReading]]:
-        for group, places, own in zip(self.groups, self._places, readings, strict=True):
-            yield from zip(group.members, places, own, strict=True)
+    ) -> Iterator[tuple[Indices, Indices, Indices, MemberReading]]:
+        """Yield each member's outputs, its weights, the input of each row, and its reading."""
+        for group, places, own in zip(self.bindings, self._places, readings, strict=True):
+            yield from zip(
+                group.members.outputs, group.members.weight_indices, places, own, strict=True
+            )
 
     def _total(self, readings: list[list[MemberReading]]) -> Floats:
         total = np.zeros(self._shape)
-        for member, places, reading in self._by_member(readings):
-            for output, values in zip(member.outputs, reading.values.T, strict=True):
+        for outputs, _, places, reading in self._by_member(readings):
+            for output, values in zip(outputs, reading.values.T, strict=True):
                 total[:, output] += values[places]
         return total[self._row_places]
 

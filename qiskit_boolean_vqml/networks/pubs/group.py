@@ -1,6 +1,6 @@
 """Like members on given rows: the pubs that they need, and what the results mean."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,10 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
 from ..._utils.arrays import Bits, Floats, Indices
 from ..._utils.bits import distinct_rows
-from ..._utils.checks import format_bytes
-from ..member import Placement
+from ..._utils.limits import check_memory
+from ..member import MemberGroup
 from .circuit import PubCircuit
 from .shot_noise import BasisSample
-
-MAX_PUB_BYTES = 4 << 30
 
 
 class MemberReading(NamedTuple):
@@ -36,7 +34,7 @@ class PubGroup:
 
     Args:
         circuit: Their circuit.
-        members: Their placements.
+        members: The members.
         inputs: The distinct inputs of each.
         share: Whether members may use the same binding. Only circuits without weights can.
 
@@ -47,7 +45,7 @@ class PubGroup:
     """
 
     def __init__(
-        self, circuit: PubCircuit, members: Sequence[Placement], inputs: list[Bits], share: bool
+        self, circuit: PubCircuit, members: MemberGroup, inputs: list[Bits], share: bool
     ) -> None:
         self.members = members
         self._circuit = circuit
@@ -55,26 +53,11 @@ class PubGroup:
         self._splits = np.cumsum(counts)[:-1]
         self._owners = np.repeat(np.arange(len(members)), counts)
         self._inputs, self._binding_of = np.concatenate(inputs), np.arange(sum(counts))
-        num_angles = len(members[0].model.weights)
-        if share and not num_angles:
+        if share and not members.num_angles:
             self._inputs, self._binding_of = distinct_rows(self._inputs)
         self.is_shared = len(self._inputs) < sum(counts)
         self.bindings: list[Indices] = np.split(self._binding_of, self._splits)
-        starts = np.array([member.weights.start for member in members])
-        self._angle_places = starts[:, None] + np.arange(num_angles)
-        self._is_trainable = any(member.model.coefficients is None for member in members)
         self._is_idle = not len(self._inputs) or not len(circuit.measured)
-
-    def coefficients(self, weights: Floats) -> Floats:
-        """Return the Paulis' coefficients, shaped (members, outputs, Paulis)."""
-        return np.array(
-            [one.model.coefficient_matrix(weights[one.weights]) for one in self.members]
-        )
-
-    def coefficients_by_output(self, weights: Floats, num_outputs: int) -> Floats:
-        """Return them by the QNN's outputs instead of the members' own."""
-        routes = np.eye(num_outputs)[[list(member.outputs) for member in self.members]]
-        return routes.transpose(0, 2, 1) @ self.coefficients(weights)
 
     def pubs(self, weights: Floats, gradient: bool, weighted: bool = False) -> list[EstimatorPub]:
         """Return one pub of bare Paulis, or with ``weighted`` perhaps the members' own sums."""
@@ -84,9 +67,9 @@ class PubGroup:
         if not (weighted and self._has_fewer_sums_than_paulis()):
             flat = values.reshape(values.shape[0] * values.shape[1], values.shape[2])
             return [circuit.pub(circuit.bare_paulis, flat)]
-        sums = circuit.weighted_sums(self.coefficients(weights))
+        sums = circuit.weighted_sums(self.members.coefficients(weights))
         pubs = [circuit.pub(sums[self._owners], values[:, self._binding_of, None])]
-        if gradient and self._is_trainable:
+        if gradient and self.members.trains_coefficients:
             pubs.append(circuit.pub(circuit.bare_paulis, values[0]))
         return pubs
 
@@ -94,10 +77,10 @@ class PubGroup:
         self, results: Iterator[PubResult], weights: Floats, gradient: bool, weighted: bool
     ) -> list[MemberReading]:
         """Take the results of `pubs` with the same arguments, and return each member's part."""
-        coefficients = self.coefficients(weights)
+        coefficients = self.members.coefficients(weights)
         if not self._is_idle and weighted and self._has_fewer_sums_than_paulis():
             runs = next(results).data.evs * self._circuit.scales(coefficients)[self._owners]
-            wants_paulis = gradient and self._is_trainable
+            wants_paulis = gradient and self.members.trains_coefficients
             paulis = (
                 self._read_paulis(results, 1)
                 if wants_paulis
@@ -134,27 +117,29 @@ class PubGroup:
         paulis = np.ones((len(self._inputs), self._circuit.num_paulis))
         for sample in samples:
             paulis[:, sample.places] = sample.means
-        return list(map(MemberReading, self._sums(paulis, self.coefficients(weights)))), samples
+        return list(
+            map(MemberReading, self._sums(paulis, self.members.coefficients(weights)))
+        ), samples
 
     def _has_fewer_sums_than_paulis(self) -> bool:
-        num_sums = len(self._owners) * self.members[0].model.num_outputs
+        num_sums = len(self._owners) * self.members.measured.num_outputs
         return num_sums < len(self._inputs) * len(self._circuit.measured)
 
     def _arguments(self, weights: Floats) -> Floats:
-        if not self._angle_places.size:
+        if not self.members.num_angles:
             return self._inputs.astype(np.float64)
-        return np.hstack([self._inputs, weights[self._angle_places][self._owners]])
+        return np.hstack([self._inputs, self.members.angles(weights)[self._owners]])
 
     def _values(self, weights: Floats, gradient: bool) -> Floats:
         rule = self._circuit.rule
         count = len(self._inputs) * (1 + 2 * gradient * rule.num_angles)
-        size = 8 * count * (len(rule.parameters) + self._circuit.num_paulis)
-        if size > MAX_PUB_BYTES:
-            raise ValueError(
-                f"X needs {count:,} runs of one circuit, whose values and results would take "
-                f"{format_bytes(size)}; the limit is {format_bytes(MAX_PUB_BYTES)}. Pass fewer "
-                "rows at a time (batch_size in train), or train on the engine with .on(None)."
-            )
+        check_memory(
+            # Qiskit copies the values, and the estimator has its own copies of the results.
+            3 * 8 * count * (len(rule.parameters) + self._circuit.num_paulis),
+            f"Sending X as {count:,} runs of one circuit",
+            "Pass fewer rows at a time (batch_size in train), or train on the engine with "
+            ".on(None).",
+        )
         return rule.bindings(self._arguments(weights), gradient)
 
     def _read_paulis(self, results: Iterator[PubResult], num_runs: int) -> Floats:

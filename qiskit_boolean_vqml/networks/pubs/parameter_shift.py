@@ -1,7 +1,6 @@
 """Exact derivatives of any circuit's expectation values, from two shifted runs per angle."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 
 import numpy as np
 from qiskit.circuit import (
@@ -13,9 +12,9 @@ from qiskit.circuit import (
 )
 
 from ..._utils.arrays import Floats
-from ...engine.angles import evaluate_expressions
-from ...engine.circuits import shift_frequencies
-from ...engine.gate_bodies import body_of
+from ..._utils.circuits import flatten
+from ...engine.frontend.angles import Formula
+from ...engine.frontend.reader import shift_frequencies
 
 # Each angle of these gates multiplies a generator with two eigenvalues, one apart.
 _ROTATIONS = {"rx", "ry", "rz", "p", "u", "u1", "u2", "u3", "rxx", "ryy", "rzz", "rzx", "cp", "cu1"}
@@ -53,17 +52,8 @@ class ShiftRule:
             [len(inputs) + self._direct, len(self._arguments) + np.arange(len(offsets))]
         )
         self._frequencies = np.array([frequencies[one] for one in direct] + [1.0] * len(offsets))
-        self._offset_angles, self._indirect = list(offsets.values()), indirect
-        self._place_of = place_of
-
-    @cached_property
-    def _links(self) -> list[tuple[int, int, ParameterExpression | float]]:
-        """Each shifted angle, a weight in it, and its derivative by that weight."""
-        return [
-            (index, self._place_of[weight], angle.gradient(weight))
-            for index, angle in enumerate(self._offset_angles, len(self._direct))
-            for weight in angle.parameters & self._indirect
-        ]
+        column_of = {parameter: column for column, parameter in enumerate(self._arguments)}
+        self._offset_angles = [Formula.of(angle, column_of) for angle in offsets.values()]
 
     def bindings(self, arguments: Floats, gradient: bool) -> Floats:
         """Return values shaped (runs, rows, parameters) for rows of inputs and weights.
@@ -85,9 +75,14 @@ class ShiftRule:
         by_angle = (up - down) * (self._frequencies[:, None, None] / 2)
         by_weight = np.zeros((self._num_weights, *runs.shape[1:]))
         by_weight[self._direct] = by_angle[: len(self._direct)]
-        slopes = evaluate_expressions([one for *_, one in self._links], self._arguments, arguments)
-        for (angle, weight, _), slope in zip(self._links, slopes.T, strict=True):
-            by_weight[weight] += slope[:, None] * by_angle[angle]
+        first_weight = len(self._arguments) - self._num_weights
+        for angle, derivative in zip(
+            self._offset_angles, by_angle[len(self._direct) :], strict=True
+        ):
+            for column in angle.indices:
+                if column >= first_weight and column - first_weight not in self._direct:
+                    chain = angle.derivative(arguments, column)[:, None]
+                    by_weight[column - first_weight] += chain * derivative
         return by_weight.transpose(1, 2, 0)
 
 
@@ -97,7 +92,12 @@ def _with_offsets(
     """Add a new parameter to each angle that holds one of ``weights``; map it to that angle."""
     rewritten = circuit.copy_empty_like()
     rewritten.global_phase = 0
-    instructions = list(_as_rotations(circuit, weights))
+
+    def is_kept(instruction: CircuitInstruction) -> bool:
+        holds_weights = any(_holds(angle, weights) for angle in instruction.params)
+        return _is_rotation(instruction) or not holds_weights
+
+    instructions = list(flatten(circuit, is_kept))
     longest_name = max((parameter.name for parameter in circuit.parameters), key=len)
     count = sum(_holds(angle, weights) for one in instructions for angle in one.params)
     fresh = iter(ParameterVector(f"offset_{longest_name}", count))
@@ -111,23 +111,13 @@ def _with_offsets(
                     offset = next(fresh)
                     offsets[offset] = angle
                     operation.params[place] = angle + offset
+        elif not is_kept(instruction):
+            raise ValueError(
+                f"The instruction '{operation.name}' holds a weight but has no definition, so it "
+                "has no parameter-shift rule. Write it with standard gates."
+            )
         rewritten.append(operation, instruction.qubits, instruction.clbits)
     return rewritten, offsets
-
-
-def _as_rotations(circuit: QuantumCircuit, weights: set[Parameter]) -> Iterator[CircuitInstruction]:
-    """Yield the instructions, with those that hold one of ``weights`` opened into rotations."""
-    for instruction in circuit.data:
-        operation = instruction.operation
-        if _is_rotation(instruction) or not any(
-            _holds(angle, weights) for angle in instruction.params
-        ):
-            yield instruction
-            continue
-        body = body_of(operation)
-        outer = dict(zip(body.qubits, instruction.qubits, strict=True))
-        for inner in _as_rotations(body, weights):
-            yield inner.replace(qubits=[outer[qubit] for qubit in inner.qubits])
 
 
 def _is_rotation(instruction: CircuitInstruction) -> bool:

@@ -13,8 +13,8 @@ from qiskit.primitives import PubResult
 from qiskit.quantum_info import PauliList
 
 from ..._utils.arrays import Floats, Indices
-from ...primitives.bases import INDEPENDENT, covariances, group_by_basis, with_products
-from ...primitives.readings import MAX_PAULIS_PER_CIRCUIT
+from ...runtime.bases import INDEPENDENT, covariances, group_by_basis, with_products
+from ...runtime.readings import MAX_PAULIS_PER_CIRCUIT
 
 MAX_PAULIS_PER_BASIS = 1024
 _PAIRS_PER_CHUNK = 1 << 21

@@ -1,0 +1,1 @@
+"""The register machine that runs programs, with adjoint differentiation."""

@@ -1,0 +1,91 @@
+"""The losses. Each is linear in the targets up to a constant, so equal rows merge exactly."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._utils.arrays import Floats, Indices
+from ..._utils.compiled.jit import kernel, routine
+
+LOSSES = ("squared_error", "logistic", "softmax")
+_SQUARED_ERROR, _LOGISTIC, _SOFTMAX = range(3)
+
+
+class Targets(NamedTuple):
+    """What a loss compares the outputs with.
+
+    Attributes:
+        loss: The place of the loss in ``LOSSES``.
+        values: Shaped (outputs, rows); probabilities for the logistic and softmax losses.
+        shares: Each row's share of the mean; they sum to 1.
+        offset: The part of the loss that no weights can change.
+    """
+
+    loss: int
+    values: Floats
+    shares: Floats
+    offset: float = 0.0
+
+    def merged(self, places: Indices, num_rows: int) -> "Targets":
+        """Return targets with the same loss, after row i has become row ``places[i]``."""
+        shares = np.bincount(places, self.shares, num_rows).astype(np.float64)
+        total = shares[places]
+        within = np.divide(self.shares, total, out=np.zeros(len(places)), where=total > 0)
+        means = np.array(
+            [np.bincount(places, within * one, num_rows) for one in self.values], np.float64
+        )
+        offset = self.offset
+        if self.loss == _SQUARED_ERROR:
+            offset += float(np.mean((self.values - means[:, places]) ** 2 @ self.shares))
+        return Targets(self.loss, means, shares, offset)
+
+    def loss_and_cotangent(self, outputs: Floats) -> tuple[float, Floats]:
+        """Return the mean loss of (rows, outputs) values, and its derivative by each."""
+        cotangent = np.array(outputs.T, order="C")
+        return self.offset + _total_loss(self, cotangent), cotangent.T
+
+
+@routine
+def replace_by_cotangent(targets: Targets, outputs: Floats, first: int, last: int) -> float:
+    """Return the loss of a range of (outputs, rows) values, and overwrite them with its slopes."""
+    total = 0.0
+    values, shares = targets.values, targets.shares
+    start, stop = np.uint64(first), np.uint64(last)
+    if targets.loss == _SOFTMAX:
+        for row in range(start, stop):
+            largest = outputs[0, row]
+            for output in range(len(outputs)):
+                if outputs[output, row] > largest:
+                    largest = outputs[output, row]
+            partition = 0.0
+            for output in range(len(outputs)):
+                partition += math.exp(outputs[output, row] - largest)
+            log_partition = math.log(partition)
+            for output in range(len(outputs)):
+                log_probability = outputs[output, row] - largest - log_partition
+                target = values[output, row]
+                total -= shares[row] * target * log_probability
+                outputs[output, row] = shares[row] * (math.exp(log_probability) - target)
+        return total
+    scale = 1.0 / len(outputs)
+    for output in range(len(outputs)):
+        if targets.loss == _SQUARED_ERROR:
+            for row in range(start, stop):
+                residual = outputs[output, row] - values[output, row]
+                total += shares[row] * residual * residual
+                outputs[output, row] = 2.0 * scale * shares[row] * residual
+        else:
+            for row in range(start, stop):
+                logit, target = outputs[output, row], values[output, row]
+                odds = math.exp(-abs(logit))
+                is_positive = 1.0 if logit > 0 else 0.0
+                total += shares[row] * ((is_positive - target) * logit + math.log1p(odds))
+                probability = (1.0 if logit > 0 else odds) / (1.0 + odds)
+                outputs[output, row] = scale * shares[row] * (probability - target)
+    return total * scale
+
+
+@kernel
+def _total_loss(targets: Targets, outputs: Floats) -> float:
+    return replace_by_cotangent(targets, outputs, int(np.int64(0)), outputs.shape[1])

@@ -1,0 +1,1 @@
+"""From Qiskit circuits and noise models to tapes."""

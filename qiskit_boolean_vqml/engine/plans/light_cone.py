@@ -1,0 +1,125 @@
+"""What a plan has to compute: a tape cut down to the light cone of some Paulis."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.paulis import distinct_strings
+from ..cpu.entry_points import Rows
+from ..cpu.program import ProgramBuilder
+from ..frontend.tape import Tape
+
+
+class Request(NamedTuple):
+    """The arguments of a ``Measurement`` in hashable form, to find plans compiled before."""
+
+    tape: Tape
+    packed_letters: bytes
+    num_paulis: int
+    num_outputs: int | None
+
+    @classmethod
+    def of(cls, tape: Tape, letters: Bits, num_outputs: int | None) -> "Request":
+        """Return the request to measure Paulis after a tape."""
+        return cls(tape, letters.tobytes(), len(letters), num_outputs)
+
+    def only(self, paulis: Indices) -> "Request":
+        """Return the request for some of its Paulis."""
+        return self._replace(packed_letters=self.letters[paulis].tobytes(), num_paulis=len(paulis))
+
+    @property
+    def letters(self) -> Bits:
+        """The Paulis, shaped (Paulis, qubits)."""
+        flat = np.frombuffer(self.packed_letters, dtype=np.uint8)
+        return flat.reshape(self.num_paulis, self.tape.num_qubits)
+
+
+class Measurement:
+    """A tape and Paulis, with the numbering that programs use.
+
+    A member's parameters are the tape's weights, its weight formulas, and then an (outputs,
+    Paulis) matrix of coefficients. With ``num_outputs`` None there are no coefficients, and each
+    Pauli is an output.
+
+    Attributes:
+        letters: The distinct Paulis.
+        terms: The place of each given Pauli among them.
+        inputs: The circuit's inputs that matter, which are the columns that plans take.
+    """
+
+    def __init__(self, tape: Tape, letters: Bits, num_outputs: int | None) -> None:
+        self.letters, self.terms = distinct_strings(letters)
+        self.support: list[int] = np.flatnonzero(letters.any(axis=0)).tolist()
+        self.tape = tape.light_cone(self.support)
+        used = {index for gate in self.tape.gates for index in gate.inputs}
+        self.inputs = tape.sources(used)
+        self._formulas = {
+            index: tape.input_formulas[index - tape.num_inputs].among(self.inputs)
+            for index in sorted(used)
+            if index >= tape.num_inputs
+        }
+        self.num_angles = tape.num_weights + len(tape.weight_formulas)
+        self.first_coefficient = None if num_outputs is None else self.num_angles
+        self.num_outputs = len(letters) if num_outputs is None else num_outputs
+        self.num_parameters = self.num_angles + (num_outputs or 0) * len(letters)
+
+    def with_outputs(self, count: int) -> "Measurement":
+        """Return a copy for a program that reads out ``count`` values of its own choosing."""
+        changed = copy.copy(self)
+        changed.num_outputs = count
+        return changed
+
+    def builder(self) -> ProgramBuilder:
+        """Start a program with rows in the lanes."""
+        return ProgramBuilder(
+            self.num_parameters, (*self.inputs, *self._formulas), self.num_outputs
+        )
+
+    def rows(self, columns: np.ndarray) -> Rows:
+        """Return bits or reals, one column for each of ``inputs``, with the input formulas."""
+        reals = [formula.values(columns)[:, None] for formula in self._formulas.values()]
+        nothing = np.empty((len(columns), 0), dtype=np.uint8)
+        if columns.dtype == np.uint8:
+            return Rows(np.ascontiguousarray(columns), _joined([*reals, nothing]))
+        return Rows(nothing, _joined([columns, *reals]))
+
+
+def _joined(blocks: list[np.ndarray]) -> Floats:
+    return np.ascontiguousarray(np.hstack(blocks), np.float64)
+
+
+_SHARED_CONE_QUBITS = 5
+
+
+def light_cones(tape: Tape, letters: Bits) -> list[int]:
+    """Return, as a mask, the qubits whose initial states can affect each Pauli."""
+    past = [1 << qubit for qubit in range(tape.num_qubits)]
+    for gate in tape.gates:
+        if len(gate.qubits) > 1:
+            joined = 0
+            for qubit in gate.qubits:
+                joined |= past[qubit]
+            for qubit in gate.qubits:
+                past[qubit] = joined
+    cones = [0] * len(letters)
+    for pauli, qubit in np.argwhere(letters).tolist():
+        cones[pauli] |= past[qubit]
+    return cones
+
+
+def group_by_cone(tape: Tape, letters: Bits) -> list[tuple[int, list[int]]]:
+    """Group Paulis whose light cones nest or are small together; give each group's width too."""
+    cones = light_cones(tape, letters)
+    groups: list[tuple[int, list[int]]] = []
+    for pauli in sorted(range(len(cones)), key=lambda one: -cones[one].bit_count()):
+        for place, (cone, members) in enumerate(groups):
+            union = cone | cones[pauli]
+            if union == cone or union.bit_count() <= _SHARED_CONE_QUBITS:
+                members.append(pauli)
+                groups[place] = union, members
+                break
+        else:
+            groups.append((cones[pauli], [pauli]))
+    return [(cone.bit_count(), members) for cone, members in groups]

@@ -1,0 +1,200 @@
+"""The statevector plan. See ``cpu/amplitudes`` for the layout."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.compiled.lanes import WIDE
+from ..._utils.paulis import Y, Z
+from ..cpu.program import (
+    APPLY_CZ,
+    APPLY_MATRIX,
+    APPLY_QUATERNION,
+    OVERLAPS,
+    RESET_STATE,
+    ROTATE,
+    ROTATE_DIFFERENCES,
+    SIGNED_SUM,
+    WALSH_HADAMARD,
+    ProgramBuilder,
+)
+from ..frontend.angles import scaled_angle
+from ..frontend.tape import CX, CZ, PARTIAL_SWAP, PLANE, ROTATION, UNITARY, Gate, Tape
+from .base import Footprint, Plan, small_operations_cost, small_registers, touch_cost
+from .light_cone import Measurement
+
+
+class StatevectorProgram:
+    """Adds the evolution of ``num_qubits`` qubits to a program.
+
+    A qubit takes the next bit of the index when it is first needed, so the state starts small.
+    """
+
+    def __init__(self, builder: ProgramBuilder, gates: Sequence[Gate], num_qubits: int) -> None:
+        self._builder = builder
+        widest = max((len(gate.qubits) for gate in gates if gate.kind == UNITARY), default=0)
+        builder.allocate(2 << widest)  # the buffer of dense gates
+        self._state = builder.allocate(2 << num_qubits)
+        builder.emit(RESET_STATE, self._state, 1 << num_qubits)
+        self._flip: dict[int, int] = {}
+        self._read: dict[int, int] = {}
+        self._waiting: dict[int, list[Gate]] = defaultdict(list)
+        for gate in gates:
+            if gate.kind != ROTATION:
+                self._apply(gate)
+            elif gate.angle:
+                self._waiting[gate.qubits[0]].append(gate)
+        for qubit in list(self._waiting):
+            self._prepare(qubit)
+
+    def amplitudes(self, qubits: Sequence[int]) -> Indices:
+        """Return the registers of the real and imaginary parts, in Qiskit's order."""
+        for qubit in qubits:
+            self._prepare(qubit)
+        return np.add.outer(self._state + 2 * self._span(qubits), np.arange(2)).ravel()
+
+    def measure(self, letters: Bits) -> tuple[Indices, Floats]:
+        """Add the expectation value of each Pauli; return their registers and signs."""
+        flips, reads = np.zeros((2, len(letters)), dtype=np.int64)
+        for qubit in np.flatnonzero(letters.any(axis=0)).tolist():
+            self._prepare(qubit)
+            flips ^= np.array([0, 1, 1, 0])[letters[:, qubit]] * self._flip[qubit]
+            reads ^= np.array([0, 0, 1, 1])[letters[:, qubit]] * self._read[qubit]
+        num_y = np.count_nonzero(letters == Y, axis=1)
+        groups: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for term, group in enumerate(zip(flips.tolist(), (num_y % 2).tolist(), strict=True)):
+            groups[group].append(term)
+        builder, size = self._builder, self._size
+        buffer, results = builder.allocate(size), builder.allocate(len(letters))
+        for (flip, imaginary), terms in groups.items():
+            builder.emit(OVERLAPS, self._state, size, flip, imaginary, buffer)
+            if 2 * len(terms) > size.bit_length() + 1:
+                builder.emit(WALSH_HADAMARD, buffer, size)
+                builder.copy(results + np.array(terms), buffer + reads[terms], np.ones(len(terms)))
+            else:
+                for term in terms:
+                    builder.emit(SIGNED_SUM, buffer, size, int(reads[term]), results + term)
+        return results + np.arange(len(letters)), 1.0 - 2.0 * ((num_y + 1) // 2 % 2)
+
+    @property
+    def _size(self) -> int:
+        return 1 << len(self._flip)
+
+    def _prepare(self, qubit: int) -> None:
+        """Bring the qubit in, and apply its waiting rotations as one gate."""
+        if qubit not in self._flip:
+            self._flip[qubit] = self._read[qubit] = self._size
+        gates, builder = self._waiting.pop(qubit, None), self._builder
+        if not gates:
+            return
+        shared = not any(term.inputs for gate in gates for term in gate.angle)
+        quaternion = builder.constants([1.0, 0.0, 0.0, 0.0], shared)
+        for gate in gates:
+            half_angle = builder.angle(scaled_angle(gate.angle, 0.5))
+            first, second = PLANE[gate.axis]
+            span = builder.pairs(
+                [quaternion, quaternion + first], [quaternion + gate.axis, quaternion + second]
+            )
+            builder.emit(ROTATE, *span, half_angle, shared=shared)
+        masks = self._flip[qubit], self._read[qubit]
+        builder.emit(APPLY_QUATERNION, self._state, self._size, *masks, quaternion)
+
+    def _apply(self, gate: Gate) -> None:
+        if gate.kind not in (CX, CZ, PARTIAL_SWAP, UNITARY):
+            raise gate.unknown()
+        for qubit in gate.qubits:
+            self._prepare(qubit)
+        builder, (first, second) = self._builder, gate.qubits[:2]
+        if gate.kind == CX:
+            self._read[second] ^= self._read[first]
+            self._flip[first] ^= self._flip[second]
+            return
+        if gate.kind == CZ:
+            builder.emit(APPLY_CZ, self._state, self._size, self._read[first], self._read[second])
+            return
+        groups = self._span([qubit for qubit in self._flip if qubit not in gate.qubits])
+        if gate.kind == PARTIAL_SWAP:  # it turns the phase of the singlet, |01> - |10>
+            left, right = (self._state + 2 * (groups ^ self._flip[one]) for one in gate.qubits)
+            angle = builder.angle(gate.angle)
+            span = builder.pairs(np.append(left, left + 1), np.append(right, right + 1))
+            builder.emit(ROTATE_DIFFERENCES, *span, angle)
+            return
+        basis = self._span(gate.qubits)
+        start, _ = builder.pairs(basis, basis)
+        matrix = builder.numbers(np.frombuffer(gate.matrix))
+        buffer = self._state - 2 * len(basis)
+        builder.emit(APPLY_MATRIX, start, *builder.pairs(groups, groups), matrix, buffer)
+
+    def _span(self, qubits: Sequence[int]) -> Indices:
+        """Return the index of each basis state of these qubits, with all others 0."""
+        indices = np.zeros(1, dtype=np.int64)
+        for qubit in qubits:
+            indices = np.concatenate([indices, indices ^ self._flip[qubit]])
+        return indices
+
+
+class StatevectorPlan(Plan):
+    """Amplitudes for each row; for deep or irregular circuits."""
+
+    name = "statevector"
+
+    def __init__(self, measurement: Measurement) -> None:
+        super().__init__(measurement)
+        entered: set[int] = set()
+        waiting: set[int] = set()
+        self._amplitudes = self._table_entries = 0.0  # summed over passes, by their weight
+        for gate in measurement.tape.gates:
+            if gate.kind == ROTATION:
+                waiting.add(gate.qubits[0])
+                continue
+            entered.update(gate.qubits)
+            size = 2.0 ** min(len(entered), 400)
+            self._amplitudes += size * len(waiting.intersection(gate.qubits))
+            waiting.difference_update(gate.qubits)
+            if gate.kind != CX:
+                relative = {CZ: 0.25, PARTIAL_SWAP: 0.5}.get(gate.kind, 2 ** len(gate.qubits) / 2)
+                self._amplitudes += size * relative
+                self._table_entries += 0 if gate.kind == CZ else size / 2
+        self.num_qubits = len(entered | waiting | set(measurement.support))
+        self._size = math.inf if measurement.tape.has_channels else 2.0 ** min(self.num_qubits, 400)
+        letters = measurement.letters
+        groups = len({row.tobytes() for row in (letters + 1) & 2})
+        sums = min(len(letters), groups * self.num_qubits / 2)
+        self._amplitudes += self._size * (len(waiting) + 0.5 + groups * 0.5 + sums * 0.25)
+
+    @property
+    def footprint(self) -> Footprint:
+        return Footprint(3 * self._size + small_registers(self), 16 * self._table_entries)
+
+    @property
+    def compile_cost(self) -> float:
+        return 6e3 * len(self.measurement.tape.gates) + 10 * self._table_entries
+
+    def block_cost(self, width: int) -> float:
+        per_amplitude = max(3.6, 6 * touch_cost(2 * self._size, width) * width / len(WIDE))
+        return self._amplitudes * per_amplitude + small_operations_cost(self.measurement)
+
+    def _compile(self, max_entries: float) -> None:
+        measurement, builder = self.measurement, self.measurement.builder()
+        state = StatevectorProgram(builder, measurement.tape.gates, self.num_qubits)
+        registers, signs = state.measure(measurement.letters)
+        terms = measurement.terms
+        builder.read_out(registers[terms], signs[terms], measurement.first_coefficient)
+        self.program = builder.finish()
+
+
+class AmplitudesPlan(StatevectorPlan):
+    """A compiled statevector plan whose outputs are the amplitudes of the given qubits."""
+
+    def __init__(self, tape: Tape, qubits: Sequence[int]) -> None:
+        letters = np.zeros((1, tape.num_qubits), dtype=np.uint8)
+        letters[0, qubits] = Z
+        count = 2 << len(qubits)
+        super().__init__(Measurement(tape, letters, None).with_outputs(count))
+        builder = self.measurement.builder()
+        state = StatevectorProgram(builder, self.measurement.tape.gates, len(qubits))
+        builder.read_out(state.amplitudes(qubits), np.ones(count), None)
+        self.program = builder.finish()

@@ -1,1 +1,0 @@
-"""Estimator V2 implementations and Runtime helpers."""

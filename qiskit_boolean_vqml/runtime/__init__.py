@@ -1,0 +1,1 @@
+"""Running on devices: packing, costs, the journal and Qiskit Runtime."""

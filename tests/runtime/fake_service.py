@@ -1,0 +1,166 @@
+"""Runtime's own client classes over an in-process stand-in for the service's web API.
+
+Jobs are encoded and decoded as they would be on the wire, run on Aer, and kept in a folder, so
+that they outlive the process that submitted them. Nothing here opens a connection.
+"""
+
+import json
+import pickle
+
+from qiskit_aer import AerSimulator
+from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService, RuntimeJobV2
+from qiskit_ibm_runtime.api.exceptions import RequestsApiError
+from qiskit_ibm_runtime.decoders.defaults import DEFAULT_DECODERS
+from qiskit_ibm_runtime.decoders.result_decoder import ResultDecoder
+from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from qiskit_ibm_runtime.fake_provider.executor.run_quantum_program import run_quantum_program
+from qiskit_ibm_runtime.options_models.simulator import SimulatorOptions
+from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM_PARAMS_CONVERTERS
+
+from qiskit_boolean_vqml.runtime.simulator import SplittingSimulator
+
+IDEAL = SplittingSimulator(AerSimulator())
+MANILA = FakeManilaV2()
+
+
+class Api:
+    """The web API. ``faults[event, job number]`` lists calls to make, one each time it happens.
+
+    The events are "submit" (before the job is stored), "accepted" (after), and "poll".
+    """
+
+    _instance = None
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.folder.mkdir(exist_ok=True)
+        self.faults = {}
+        self.events = []
+        self.sessions = {}
+
+    @property
+    def jobs(self):
+        count = len(list(self.folder.glob("*.json")))
+        return [self._load(number) for number in range(count)]
+
+    @property
+    def paid_shots(self):
+        return sum(job["shots"] for job in self.jobs if job["state"]["status"] == "Completed")
+
+    def set_status(self, number, status, **state):
+        self._store(self._load(number) | {"state": {"status": status, **state}})
+
+    def expire(self):
+        """End every session. As on the service, jobs still in the queue fail."""
+        for session in self.sessions.values():
+            session["state"] = "closed"
+        for job in self.jobs:
+            if job["state"]["status"] == "Queued":
+                self.set_status(job["id"], "Failed", reason="Timed out")
+
+    def create_session(self, backend_name, instance, max_time, mode):
+        name = f"session-{len(self.sessions)}"
+        self.sessions[name] = {"state": "active", "mode": mode, "max_ttl": max_time}
+        return {"id": name}
+
+    def session_details(self, session_id):
+        return self.sessions[session_id] | {"accepting_jobs": True}
+
+    def close_session(self, session_id):
+        self.sessions[session_id]["state"] = "closed"
+
+    def program_run(self, *, params, session_id, job_tags, backend_name, **_):
+        number = len(self.jobs)
+        self._happen("submit", number)
+        if session_id and self.sessions[session_id]["state"] == "closed":
+            raise RequestsApiError("Conflict", 409)
+        converter = QUANTUM_PROGRAM_PARAMS_CONVERTERS[params["schema_version"]]
+        program, _ = converter.decoder(converter.model.model_validate_json(json.dumps(params)))
+        for item in program.items:
+            item.samplex.finalize()
+        result = run_quantum_program(IDEAL, program, SimulatorOptions(seed_simulator=number))
+        (self.folder / f"{number}.result").write_bytes(pickle.dumps(result))
+        job = {"id": str(number), "tags": job_tags, "session_id": session_id}
+        shots = program.shots * sum(item.size() for item in program.items)
+        self._store(job | {"shots": shots, "state": {"status": "Queued"}})
+        self._happen("accepted", number)
+        return {"id": str(number), "backend": backend_name}
+
+    def job_get(self, job_id, **_):
+        if not (self.folder / f"{job_id}.json").exists():
+            raise RequestsApiError("Not found", 404)
+        self._happen("poll", int(job_id))
+        if self._load(job_id)["state"]["status"] == "Queued":
+            self.set_status(job_id, "Completed")
+        return self._load(job_id)
+
+    def jobs_get(self, *, job_tags, **_):
+        found = [job for job in self.jobs if set(job_tags) <= set(job["tags"])]
+        return {"jobs": found, "count": len(found)}
+
+    def job_results(self, job_id):
+        path = self.folder / f"{job_id}.result"
+        if self._load(job_id)["state"]["status"] != "Completed" or not path.exists():
+            return ""
+        return path.read_bytes()
+
+    def job_cancel(self, job_id):
+        self.set_status(job_id, "Cancelled")
+
+    def backend_status(self, name):
+        status = {"backend_name": name, "backend_version": "1", "pending_jobs": 0}
+        return status | {"operational": True, "status_msg": "active"}
+
+    def cloud_usage(self):
+        return {}
+
+    def _happen(self, event, number):
+        self.events.append((event, number))
+        if self.faults.get((event, number)):
+            self.faults[event, number].pop(0)()
+
+    def _load(self, number):
+        return json.loads((self.folder / f"{number}.json").read_text())
+
+    def _store(self, job):
+        (self.folder / f"{job['id']}.json").write_text(json.dumps(job))
+
+
+class _Unpickler(ResultDecoder):
+    @classmethod
+    def decode(cls, raw_result):
+        return pickle.loads(raw_result)
+
+
+DECODERS = [_Unpickler, *DEFAULT_DECODERS["executor"]]
+
+
+class Service(QiskitRuntimeService):
+    def __init__(self, api):
+        self._channel = "ibm_quantum_platform"
+        self._active_api_client = api
+        self._api_clients = {None: api}
+
+    def backend(self, name):
+        return remote_backend(self._active_api_client)
+
+    def _run(self, *args, **kwargs):
+        return super()._run(*args, **kwargs | {"result_decoder": DECODERS})
+
+    def _decode_job(self, raw):
+        api = self._active_api_client
+        return RuntimeJobV2(None, api, raw["id"], "executor", self, result_decoder=DECODERS)
+
+
+def remote_backend(api):
+    """Return an ``IBMBackend`` of five qubits whose jobs go to ``api`` and come back noise-free."""
+    backend = IBMBackend(MANILA.configuration(), Service(api), api)
+    backend._properties = MANILA.properties()
+    return backend
+
+
+def throw(error):
+    def fault():
+        raise error
+
+    return fault

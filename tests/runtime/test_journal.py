@@ -1,0 +1,137 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit_aer import AerSimulator
+from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+
+from qiskit_boolean_vqml import PackingEstimator
+from qiskit_boolean_vqml.runtime.cost import BudgetExceededError, Cost
+
+FORMAT_1 = Path(__file__).with_name("journal_format_1.jsonl")
+OBSERVABLES = [[{"ZZ": 1, "IZ": 0.5}], [{"XY": 1}]]
+
+
+def work(name="a", scale=2.0, values=(0.4, 0.7), observables=OBSERVABLES):
+    inner = QuantumCircuit(2)
+    inner.cry(scale * Parameter(name), 0, 1)
+    circuit = QuantumCircuit(2)
+    circuit.rx(1.0, 0)
+    circuit.append(inner.to_gate(), [0, 1])
+    return [(circuit, observables, np.array(values)[:, None])]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.jsonl"
+
+
+def estimator(path, **settings):
+    return PackingEstimator(AerSimulator(), journal=path, **{"precision": 0.05} | settings)
+
+
+def values(estimator, pubs=None):
+    data = estimator.run(pubs or work()).result()[0].data
+    return data.evs.tolist(), data.stds.tolist()
+
+
+def test_a_rerun_replays_each_request_in_turn_and_pays_for_the_rest(path):
+    first = estimator(path)
+    samples = [values(first), values(first)]
+    assert samples[0] != samples[1]
+    rerun = estimator(path)
+    assert rerun.plan(work()) == Cost()
+    assert [values(rerun), values(rerun)] == samples
+    assert rerun.usage == Cost()
+    assert values(rerun) not in samples
+    assert rerun.usage == Cost(circuits=1, jobs=1, shots=400)
+    assert values(estimator(path.with_name("new.jsonl"))) not in samples
+
+
+def test_keys_follow_the_logical_content_only(path):
+    values(estimator(path))
+    assert estimator(path, gap=3, max_copies=1, seed=5).plan(work(name="z")) == Cost()
+    assert estimator(path, options={"environment": {"job_tags": ["x"]}}).plan(work()) == Cost()
+    assert estimator(path, max_copies=1).plan(work(values=(0.7, 0.5, 0.4))).circuits == 2
+    for other in (work(scale=2.001), work(values=(0.4, 0.7 + 1e-15)), work(observables="YY")):
+        assert estimator(path).plan(other).jobs == 1
+    assert estimator(path, precision=0.04).plan(work()).jobs == 1
+    assert estimator(path, options={"resilience_level": 1}).plan(work()).jobs == 1
+    settings = {"precision": 0.05, "options": {"resilience_level": 0}}
+    assert PackingEstimator(FakeManilaV2(), journal=path, **settings).plan(work()).jobs == 1
+
+
+def test_a_new_calibration_loses_nothing(path):
+    expected = values(PackingEstimator(FakeManilaV2(), journal=path, precision=0.1))
+    recalibrated = FakeManilaV2()
+    for pair in ((0, 1), (1, 0), (3, 4), (4, 3)):
+        recalibrated.target["cx"][pair].error = 1.0
+    rerun = PackingEstimator(recalibrated, journal=path, precision=0.1)
+    assert values(rerun) == expected
+    assert rerun.usage == Cost()
+
+
+def test_the_budget_counts_the_whole_journal(path):
+    values(estimator(path))
+    rerun = estimator(path, max_shots=799)
+    values(rerun)
+    with pytest.raises(BudgetExceededError):
+        values(rerun)
+    assert rerun.usage == Cost()
+
+
+def test_drawn_seeds_are_replayed_in_order(path):
+    first, rerun = estimator(path), estimator(path)
+    seeds = [first.seed_run(None), first.seed_run(7), first.seed_run(None)]
+    assert len(set(seeds)) == 3
+    assert [rerun.seed_run(None), rerun.seed_run(7), rerun.seed_run(None)] == seeds
+
+
+def test_a_runs_seed_fixes_its_shot_noise():
+    device = estimator(None)
+    samples = []
+    for seed in (3, 3, 4):
+        device.seed_run(seed)
+        samples.append(values(device))
+    assert samples[0] == samples[1] != samples[2]
+
+
+def test_a_file_cut_at_any_byte_still_opens_and_is_only_appended_to(path):
+    values(estimator(path))
+    whole = path.read_bytes()
+    for cut in [*range(0, len(whole), 97), 20, whole.index(b"\n")]:
+        path.write_bytes(whole[:cut])
+        expected = values(estimator(path))
+        assert path.read_bytes().startswith(whole[:cut])
+        assert values(estimator(path)) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b\n1,2\n", "something else"),
+        ('{"weights": [1]}', "something else"),
+        ('{"journal": "qiskit-boolean-vqml", "format": 2}\n', "format 2"),
+    ],
+)
+def test_other_files_are_refused_and_left_alone(path, content, message):
+    path.write_text(content)
+    with pytest.raises(ValueError, match=message):
+        estimator(path)
+    assert path.read_text() == content
+
+
+def test_a_format_1_journal_still_answers(path):
+    shutil.copy(FORMAT_1, path)
+    records = [json.loads(line) for line in FORMAT_1.read_text().splitlines()]
+    rerun = PackingEstimator(FakeManilaV2(), journal=path, precision=0.05)
+    assert rerun.seed_run(None) == records[1]["seed"]
+    evs, _ = values(rerun)
+    assert rerun.usage == Cost()
+    assert evs[1] == [
+        stored[0][0] for stored in records[-1]["copies"].values() if len(stored[0]) == 1
+    ]
