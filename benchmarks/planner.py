@@ -40,10 +40,10 @@ def time_plans(
         efficient_su2(qubits, reps=reps, entanglement=entanglement),
         SparsePauliOp("Z" * qubits) if observable == "parity" else None,
     )
-    rng, planner = np.random.default_rng(0), planner_for(qnn.measured.request)
-    X, _ = distinct_rows(rng.integers(0, 2, (rows, len(planner.measurement.inputs)), np.uint8))
+    rng, planner = np.random.default_rng(0), planner_for(qnn.measured.measured_tape)
+    X, _ = distinct_rows(rng.integers(0, 2, (rows, len(planner.cone.inputs)), np.uint8))
     targets = Targets(0, rng.normal(size=(1, len(X))), np.full(len(X), 1 / len(X)))
-    parameters = rng.normal(size=(1, planner.measurement.num_parameters))
+    parameters = rng.normal(size=(1, planner.cone.num_parameters))
     chosen, times = planner.choose(1, len(X), CALLS_WHEN_BOUND), {}
     for plan in (planner.operator, planner.sweep, planner.statevector):
         if plan.name == chosen.name or job_cost(plan, 1, len(X)) < HOPELESS * job_cost(

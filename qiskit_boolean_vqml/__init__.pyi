@@ -5,12 +5,16 @@ from .estimators.encoding.code_fitting import MergedCaseWarning as MergedCaseWar
 from .estimators.encoding.code_fitting import UnusedColumnWarning as UnusedColumnWarning
 from .estimators.encoding.encoder import BitEncoder as BitEncoder
 from .estimators.encoding.encoder import UnseenValueWarning as UnseenValueWarning
+from .estimators.explanations import Effect as Effect
+from .estimators.explanations import Explanation as Explanation
 from .estimators.explanations import explain as explain
 from .estimators.regressor import BooleanRegressor as BooleanRegressor
 from .fourier.spectrum import FourierSpectrum as FourierSpectrum
 from .io.model_files import load as load
 from .io.model_files import save as save
+from .learning.convex.fit import ConvexResult as ConvexResult
 from .learning.convex.fit import fit_convex as fit_convex
+from .learning.expressivity.analysis import Expressivity as Expressivity
 from .learning.expressivity.analysis import expressivity as expressivity
 from .learning.expressivity.unreachable import UnreachableTermsWarning as UnreachableTermsWarning
 from .learning.expressivity.unreachable import unreachable_terms as unreachable_terms
@@ -22,6 +26,7 @@ from .learning.synthesis.synthesize import synthesize as synthesize
 from .learning.synthesis.weights import observable_weights as observable_weights
 from .learning.training.runs import TrainingResult as TrainingResult
 from .learning.training.train import train as train
+from .library import Embedding as Embedding
 from .library import PhaseEmbedding as PhaseEmbedding
 from .library import QRACEmbedding as QRACEmbedding
 from .library import RepeatedEmbedding as RepeatedEmbedding
@@ -31,8 +36,10 @@ from .networks.ensemble import EnsembleQNN as EnsembleQNN
 from .networks.junta import JuntaQNN as JuntaQNN
 from .networks.kernels.fidelity import FidelityKernel as FidelityKernel
 from .networks.linear import LinearQNN as LinearQNN
+from .networks.measured_spectrum import MeasuredSpectrum as MeasuredSpectrum
 from .networks.measured_spectrum import measured_spectrum as measured_spectrum
 from .networks.measured_spectrum import measured_spectrum_pubs as measured_spectrum_pubs
+from .networks.objective import Objective as Objective
 from .networks.observables import TrainableObservable as TrainableObservable
 from .runtime.cost import BudgetExceededError as BudgetExceededError
 from .runtime.cost import Cost as Cost

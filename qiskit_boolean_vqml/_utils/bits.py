@@ -18,19 +18,19 @@ def row_numbers(rows: np.ndarray) -> Indices:
 
 
 def pack_rows(rows: Bits) -> NDArray[np.uint64]:
-    """Return each row as 64-bit words, with bit j at place ``j % 64`` of word ``j // 64``."""
+    """Return each row as 64-bit words, with bit j at index ``j % 64`` of word ``j // 64``."""
     packed = np.zeros((len(rows), 8 * max(1, -(-rows.shape[1] // 64))), dtype=np.uint8)
     packed[:, : -(-rows.shape[1] // 8)] = np.packbits(rows, axis=1, bitorder="little")
     return packed.view("<u8")
 
 
 def distinct_rows(rows: Bits) -> tuple[Bits, Indices]:
-    """Return the distinct rows in truth-table order, and each row's place among them."""
+    """Return the distinct rows in truth-table order, and each row's index among them."""
     words = pack_rows(rows)
     order = np.argsort(words[:, 0]) if words.shape[1] == 1 else np.lexsort(words.T)
     words = words[order]
     is_new = np.ones(len(rows), dtype=bool)
     is_new[1:] = (words[1:] != words[:-1]).any(axis=1)
-    places = np.empty(len(rows), dtype=np.int64)
-    places[order] = np.cumsum(is_new) - 1
-    return rows.take(order[is_new], axis=0), places
+    indices = np.empty(len(rows), dtype=np.int64)
+    indices[order] = np.cumsum(is_new) - 1
+    return rows.take(order[is_new], axis=0), indices

@@ -10,7 +10,7 @@ from .._utils.compiled.threads import map_tasks
 from .cpu.entry_points import JACOBIAN, LOSS, PULLBACK, VALUES
 from .cpu.losses import Targets
 from .plans.base import Plan
-from .plans.resources import divide
+from .plans.resources import split_job
 
 _NO_TARGETS = Targets(0, np.empty((0, 0)), np.empty(0))
 _NO_GRADIENT = np.empty((0, 0))
@@ -23,19 +23,19 @@ class Batch:
     """A plan bound to rows.
 
     Methods take parameters shaped (members, the tape's weights and then the coefficients).
-    Outputs and their slopes are shaped (members, outputs, rows).
+    Outputs and their derivatives are shaped (members, outputs, rows).
     """
 
     def __init__(self, plan: Plan, columns: np.ndarray, members: int = 1) -> None:
-        measurement = plan.measurement
+        cone = plan.cone
         self.plan, self.members, self.num_rows = plan, members, len(columns)
         self._rows = plan.prepare(columns)
-        self._lanes, self._tasks, self._max_threads = divide(plan, members, len(columns))
-        self._num_outputs = measurement.num_outputs
-        self._formulas = measurement.tape.weight_formulas
-        self._num_weights, self._num_angles = measurement.tape.num_weights, measurement.num_angles
-        self._splits_outputs = plan.members_in_lanes and measurement.num_outputs > 1
-        self._table_shape = (members * measurement.num_outputs, len(columns))
+        self._lanes, self._tasks, self._max_threads = split_job(plan, members, len(columns))
+        self._num_outputs = cone.num_outputs
+        self._formulas = cone.tape.weight_formulas
+        self._num_weights, self._num_angles = cone.tape.num_weights, cone.num_angles
+        self._splits_outputs = plan.members_in_lanes and cone.num_outputs > 1
+        self._table_shape = (members * cone.num_outputs, len(columns))
         self._kernel_key = plan.members_in_lanes, len(self._lanes)
         self._num_parts = self._tasks[-1][0] + 1
 
@@ -54,9 +54,9 @@ class Batch:
         )
         return table.reshape(self.members, self._num_outputs, self.num_rows)
 
-    def pullback(self, parameters: Floats, slopes: Floats) -> Floats:
-        """Return the gradient of a loss, given its slope by each output."""
-        table = np.ascontiguousarray(slopes, np.float64).reshape(self._table_shape)
+    def pullback(self, parameters: Floats, cotangent: Floats) -> Floats:
+        """Return the gradient of a loss, given its derivative by each output."""
+        table = np.ascontiguousarray(cotangent, np.float64).reshape(self._table_shape)
         return self._differentiate(PULLBACK, _NO_TARGETS, parameters, table)[1]
 
     def loss(self, parameters: Floats, targets: Targets) -> tuple[float, Floats]:
@@ -131,12 +131,12 @@ class Batch:
         return np.ascontiguousarray(parameters, np.float64)
 
     def _chain(self, parameters: Floats, gradient: Floats) -> Floats:
-        """Turn (..., members, parameters) slopes by formulas into slopes by weights."""
+        """Turn (..., members, parameters) derivatives by formulas into derivatives by weights."""
         if not self._formulas:
             return gradient
-        for place, formula in enumerate(self._formulas, self._num_weights):
+        for column, formula in enumerate(self._formulas, self._num_weights):
             for weight in formula.indices:
-                gradient[..., weight] += gradient[..., place] * formula.derivative(
+                gradient[..., weight] += gradient[..., column] * formula.derivative(
                     parameters, weight
                 )
         return np.delete(gradient, np.s_[self._num_weights : self._num_angles], axis=-1)

@@ -59,7 +59,18 @@ class FastEstimator(BaseEstimatorV2):
     def run(
         self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None
     ) -> "FinishedJob":
-        """Return a finished job with each pub's ``evs`` and ``stds``."""
+        """Return a finished job with each pub's ``evs`` and ``stds``.
+
+        Args:
+            pubs: Estimator pubs, such as ``(circuit, observables, values)``.
+            precision: The standard error for pubs that set none; by default the estimator's own.
+
+        Returns:
+            The job. Both arrays have their pub's broadcast shape.
+
+        Raises:
+            ValueError: If a circuit cannot be simulated exactly, or needs too much memory.
+        """
         items = _coerce(list(pubs), self.default_precision if precision is None else precision)
         by_circuit: dict[int, list[_Item]] = {}
         for item in items:
@@ -69,7 +80,14 @@ class FastEstimator(BaseEstimatorV2):
         return FinishedJob(PrimitiveResult(results, metadata={"version": 2}))
 
     def seed_run(self, seed: int | None) -> int:
-        """Return a training run's seed, drawing one for None, and restart the noise from it."""
+        """Return a training run's seed, drawing one for None, and restart the noise from it.
+
+        Args:
+            seed: The run's seed, or None.
+
+        Returns:
+            The seed to use.
+        """
         seed = fixed_seed(self._rng if seed is None else seed)
         self._rng = np.random.default_rng([seed, 1])  # not the stream that draws the weights
         return seed
@@ -144,30 +162,30 @@ def _evaluate(items: Sequence[_Item]) -> list[Floats]:
     rows, row_of_pair, sum_of_pair, num_rows = [], [], [], 0
     for like, values in items:
         if id(like) not in pairs_of:
-            own = like.observables.sparse_observables_array()
+            array = like.observables.sparse_observables_array()
             pairs_of[id(like)] = (
                 broadcast_indices(like.parameter_values.shape, like.shape),
-                broadcast_indices(own.shape, like.shape) + len(observables),
+                broadcast_indices(array.shape, like.shape) + len(observables),
             )
-            observables.extend(own.flat)
-        own_rows, own_sums = pairs_of[id(like)]
+            observables.extend(array.flat)
+        pub_rows, pub_sums = pairs_of[id(like)]
         count = like.parameter_values.size if like.size else 0
         rows.append(np.reshape(values if count else (), (count, circuit.num_parameters)))
-        row_of_pair.append(own_rows + num_rows)
-        sum_of_pair.append(own_sums)
+        row_of_pair.append(pub_rows + num_rows)
+        sum_of_pair.append(pub_sums)
         num_rows += count
-    ends = np.cumsum([len(one) for one in row_of_pair]).tolist()
+    ends = np.cumsum([len(pairs) for pairs in row_of_pair]).tolist()
     flat = np.empty(0)
     if num_rows:
-        table, places = (
+        table, row_indices = (
             as_reals(np.concatenate(rows), "parameter values"),
             np.concatenate(row_of_pair),
         )
         if len(items) > 1:
             table, merged = _distinct(table)
-            places = merged[places]
+            row_indices = merged[row_indices]
         terms = _distinct_terms(observables)
-        flat = _simulate(circuit, table, terms, places, np.concatenate(sum_of_pair))
+        flat = _simulate(circuit, table, terms, row_indices, np.concatenate(sum_of_pair))
     return [flat[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
 
 
@@ -182,19 +200,19 @@ def _simulate(
         tape = read_circuit(circuit, circuit.parameters)
     except NeedsValuesError:  # some gates are defined only by their matrix
         values = np.empty(len(row_of_pair))
-        for place, row in enumerate(rows):
-            own, tape = row_of_pair == place, read_circuit(circuit.assign_parameters(row), ())
-            values[own] = paired_expectations(
-                tape, np.empty((1, 0)), *terms, row_of_pair[own] - place, sum_of_pair[own]
+        for index, row in enumerate(rows):
+            chosen, tape = row_of_pair == index, read_circuit(circuit.assign_parameters(row), ())
+            values[chosen] = paired_expectations(
+                tape, np.empty((1, 0)), *terms, row_of_pair[chosen] - index, sum_of_pair[chosen]
             )
         return values
     return paired_expectations(tape, rows, *terms, row_of_pair, sum_of_pair)
 
 
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, Indices]:
-    """Return the distinct rows in order of appearance, and each row's place among them."""
+    """Return the distinct rows in order of appearance, and each row's index among them."""
     first: dict[bytes, int] = {}
-    firsts = [first.setdefault(row.tobytes(), place) for place, row in enumerate(rows)]
+    firsts = [first.setdefault(row.tobytes(), index) for index, row in enumerate(rows)]
     kept = np.fromiter(first.values(), dtype=np.int64)
     return rows[kept], np.searchsorted(kept, firsts)
 

@@ -11,7 +11,7 @@ from .._utils.paulis import PAULI_MATRICES
 from .batch import Batch
 from .frontend.tape import Tape
 from .frontend.transfer import channel
-from .plans.light_cone import Request
+from .plans.light_cone import MeasuredTape
 from .plans.planner import planner_for
 from .plans.resources import job_cost
 from .plans.statevector import AmplitudesPlan
@@ -48,7 +48,7 @@ def paired_expectations(
         values, middle = np.empty(len(row_of_pair)), len(rows) // 2
         for start, stop in ((0, middle), (middle, len(rows))):
             inside = (row_of_pair >= start) & (row_of_pair < stop)
-            kept_sums, places = np.unique(sum_of_pair[inside], return_inverse=True)
+            kept_sums, inverse = np.unique(sum_of_pair[inside], return_inverse=True)
             part = sums[kept_sums]
             kept = np.unique(part.indices)
             values[inside] = paired_expectations(
@@ -58,7 +58,7 @@ def paired_expectations(
                 signs[kept],
                 part[:, kept],
                 row_of_pair[inside] - start,
-                places,
+                inverse,
             )
         return values
     table, is_projector = np.empty((len(letters), len(rows))), signs.any(axis=1)
@@ -71,11 +71,11 @@ def paired_expectations(
 
 def pauli_expectations(tape: Tape, rows: Floats, letters: Bits) -> Floats:
     """Return the (Paulis, rows) expectation values."""
-    request = Request.of(tape, letters, None)
+    measured_tape = MeasuredTape.of(tape, letters, None)
     table = np.empty((len(letters), len(rows)))
-    for paulis in planner_for(request).parts:
-        planner = planner_for(request.only(paulis))
-        batch = Batch(planner.choose(1, len(rows)), rows[:, planner.measurement.inputs])
+    for paulis in planner_for(measured_tape).parts:
+        planner = planner_for(measured_tape.only(paulis))
+        batch = Batch(planner.choose(1, len(rows)), rows[:, planner.cone.inputs])
         table[paulis] = batch.values(_NO_PARAMETERS)[0]
     return table
 
@@ -91,7 +91,7 @@ def statevectors(tape: Tape, rows: np.ndarray, qubits: Sequence[int] | None = No
     if tape.has_channels:
         raise ValueError("The circuit resets a qubit or holds a channel, so its state is not pure.")
     plan = AmplitudesPlan(tape, qubits)
-    (parts,) = Batch(plan, rows[:, plan.measurement.inputs]).values(_NO_PARAMETERS)
+    (parts,) = Batch(plan, rows[:, plan.cone.inputs]).values(_NO_PARAMETERS)
     return np.ascontiguousarray(parts.T).view(np.complex128)
 
 
@@ -108,14 +108,14 @@ def _projector_expectations(tape: Tape, rows: Floats, letters: Bits, signs: np.n
         for qubit, factor in factors.items()
     ]
     mapped = tape._replace(gates=(*tape.gates, *maps))
-    pure = planner_for(Request.of(tape, letters[None], None)).statevector
-    by_paulis = planner_for(Request.of(mapped, letters[None], None)).estimate(1, len(rows))
+    pure = planner_for(MeasuredTape.of(tape, letters[None], None)).statevector
+    by_paulis = planner_for(MeasuredTape.of(mapped, letters[None], None)).estimate(1, len(rows))
     if pure.num_qubits > MAX_TABLE_BITS or by_paulis <= job_cost(pure, 1, len(rows)):
         return pauli_expectations(mapped, rows, letters[None])[0]
-    qubits = sorted({*factors, *(q for gate in pure.measurement.tape.gates for q in gate.qubits)})
+    qubits = sorted({*factors, *(q for gate in pure.cone.tape.gates for q in gate.qubits)})
     values, step = [], max(1, _MAX_TABLE_ENTRIES >> len(qubits))
     for start in range(0, len(rows), step):
-        applied = states = statevectors(pure.measurement.tape, rows[start : start + step], qubits)
+        applied = states = statevectors(pure.cone.tape, rows[start : start + step], qubits)
         for qubit, factor in factors.items():
             matrix = np.tensordot(factor, PAULI_MATRICES, 1)
             applied = np.einsum(

@@ -15,10 +15,10 @@ from ..fourier.walsh import walsh_hadamard
 from .batch import Batch
 from .frontend.product import QubitFactor, have_disjoint_bits, pauli_terms, split_product_state
 from .frontend.tape import BLOCH_VECTOR, Gate, Tape
-from .plans.light_cone import Measurement, Request, group_by_cone
+from .plans.light_cone import LightCone, MeasuredTape, group_by_cone
 from .plans.pauli import PAULI_COMPILE_COST_PER_ENTRY, PauliPlan, SweepPlan, add_operator
 from .plans.planner import planner_for
-from .plans.propagation import Route, TooLarge
+from .plans.propagation import Schedule, TooLargeError
 from .plans.resources import job_cost
 
 Terms: TypeAlias = Iterator[tuple[Indices, Floats]]
@@ -34,7 +34,7 @@ class ConeTerms(PauliPlan):
     """The terms of some of the observable's Paulis, read from their evolved operator.
 
     Attributes:
-        paulis: Their places in the observable.
+        paulis: Their indices in the observable.
         terms: After compiling, rows of input numbers padded with -1. Equal rows are to be added.
     """
 
@@ -43,29 +43,29 @@ class ConeTerms(PauliPlan):
     def __init__(
         self, tape: Tape, letters: Bits, paulis: list[int], factors: Sequence[QubitFactor]
     ) -> None:
-        super().__init__(Measurement(tape, letters[paulis], 1))
+        super().__init__(LightCone(tape, letters[paulis], 1))
         self.paulis, self._factors = paulis, factors
-        self.route = Route(self.measurement.letters, self.measurement.tape.gates[::-1])
+        self.schedule = Schedule(self.cone.letters, self.cone.tape.gates[::-1])
 
     def _compile(self, max_entries: float) -> None:
-        measurement, propagation = self.measurement, self._propagate(max_entries)
-        qubits = self.route.entry_order
+        cone, propagation = self.cone, self._propagate(max_entries)
+        qubits = self.schedule.entry_order
         factors = [self._factors[qubit] for qubit in qubits]
         expansion = pauli_terms(propagation.remaining_letters()[:, qubits], factors, MAX_TERMS)
         if expansion is None:
-            raise TooLarge
+            raise TooLargeError
         self.terms, strings, scales = expansion
-        self.measurement = measurement = measurement.with_outputs(len(strings))
-        builder = measurement.builder()
-        registers = add_operator(builder, propagation, measurement.terms, measurement.num_angles)
+        self.cone = cone = cone.with_outputs(len(strings))
+        builder = cone.builder()
+        registers = add_operator(builder, propagation, cone.terms, cone.num_angles)
         builder.read_out(registers[strings], scales, None)
         self.program = builder.finish()
 
     def coefficients(self, parameters: Floats) -> Floats:
         """Return (members, terms) values, given weights and all the observable's coefficients."""
-        count = self.measurement.tape.num_weights
-        own = np.hstack([parameters[:, :count], parameters[:, count:][:, self.paulis]])
-        return Batch(self, np.empty((1, 0)), len(own)).values(own)[:, :, 0]
+        count = self.cone.tape.num_weights
+        chosen = np.hstack([parameters[:, :count], parameters[:, count:][:, self.paulis]])
+        return Batch(self, np.empty((1, 0)), len(chosen)).values(chosen)[:, :, 0]
 
 
 class FourierReader:
@@ -79,9 +79,9 @@ class FourierReader:
     Parameters are shaped (members, weights and then one coefficient for each Pauli).
     """
 
-    def __init__(self, request: Request) -> None:
-        self._request, self._planner = request, planner_for(request)
-        self._tape, self._inputs = self._planner.measurement.tape, self._planner.measurement.inputs
+    def __init__(self, measured_tape: MeasuredTape) -> None:
+        self._measured_tape, self._planner = measured_tape, planner_for(measured_tape)
+        self._tape, self._inputs = self._planner.cone.tape, self._planner.cone.inputs
         self._product = split_product_state(self._tape)
 
     def terms(self, parameters: Floats, max_degree: int | None) -> Terms:
@@ -102,8 +102,10 @@ class FourierReader:
             table = self._transformed_table(parameters)
             return table[:, row_numbers(chosen[:, self._inputs])] * inside
         factors = zip(self._product[0], self._bloch_spectra, strict=True)
-        vectors = np.hstack([own[row_numbers(chosen[:, one.bits])] for one, own in factors])
-        batch = Batch(sweep, vectors[:, sweep.measurement.inputs], len(parameters))
+        vectors = np.hstack(
+            [spectrum[row_numbers(chosen[:, factor.bits])] for factor, spectrum in factors]
+        )
+        batch = Batch(sweep, vectors[:, sweep.cone.inputs], len(parameters))
         return batch.values(parameters)[:, 0] * inside
 
     def _cheapest(self, parameters: Floats, max_degree: int | None) -> Terms:
@@ -115,8 +117,8 @@ class FourierReader:
             by_table = self._planner.estimate(members, 2**num_bits)
         if count <= MAX_TERMS and self._sweep is not None:
             by_sweep = job_cost(self._sweep, members, count) + self._sweep.compile_cost
-        if cones := self._compiled_cones(min(by_table, by_sweep) / PAULI_COMPILE_COST_PER_ENTRY):
-            yield from ((cone.terms, cone.coefficients(parameters)) for cone in cones)
+        if parts := self._compiled_parts(min(by_table, by_sweep) / PAULI_COMPILE_COST_PER_ENTRY):
+            yield from ((part.terms, part.coefficients(parameters)) for part in parts)
         elif by_sweep < by_table:
             for degree in degrees:
                 listed = itertools.combinations(self._inputs, degree)
@@ -131,28 +133,30 @@ class FourierReader:
                 yield np.where(held, inputs, -1), table[:, start : start + len(held)]
 
     @cached_property
-    def _cones(self) -> list[ConeTerms]:
+    def _parts(self) -> list[ConeTerms]:
         if self._product is None:
             return []
         factors, rest = self._product
-        tape, letters = self._tape._replace(gates=tuple(rest)), self._request.letters
-        return [ConeTerms(tape, letters, one, factors) for _, one in group_by_cone(tape, letters)]
+        tape, letters = self._tape._replace(gates=tuple(rest)), self._measured_tape.letters
+        return [
+            ConeTerms(tape, letters, paulis, factors) for _, paulis in group_by_cone(tape, letters)
+        ]
 
-    def _compiled_cones(self, worthwhile_entries: float) -> list[ConeTerms]:
+    def _compiled_parts(self, worthwhile_entries: float) -> list[ConeTerms]:
         """Return all the cones compiled, or none if that is not worth it or too large."""
-        expected = sum(cone.size.entries for cone in self._cones)
+        expected = sum(part.size.entries for part in self._parts)
         is_worthwhile = expected <= min(worthwhile_entries, _MAX_ENTRIES)
-        allowed, cones = _MAX_ENTRIES if is_worthwhile else _CHEAP_ENTRIES, []
-        for cone in self._cones:
-            if (compiled := cone.compiled(allowed)) is None:
+        allowed, parts = _MAX_ENTRIES if is_worthwhile else _CHEAP_ENTRIES, []
+        for part in self._parts:
+            if (compiled := part.compiled(allowed)) is None:
                 return []
             allowed -= compiled.size.entries
-            cones.append(compiled)
-        return cones
+            parts.append(compiled)
+        return parts
 
     @cached_property
     def _bloch_spectra(self) -> list[Floats]:
-        return [] if self._product is None else [one.spectrum() for one in self._product[0]]
+        return [] if self._product is None else [factor.spectrum() for factor in self._product[0]]
 
     @cached_property
     def _sweep(self) -> SweepPlan | None:
@@ -164,7 +168,7 @@ class FourierReader:
         tape = self._tape._replace(
             num_inputs=4 * width, gates=(*given, *self._product[1]), input_formulas=()
         )
-        plan = SweepPlan(Measurement(tape, self._request.letters, 1))
+        plan = SweepPlan(LightCone(tape, self._measured_tape.letters, 1))
         return plan if job_cost(plan, 1, 1) < math.inf else None
 
     def _transformed_table(self, parameters: Floats) -> Floats:
@@ -187,9 +191,9 @@ class FourierReader:
 
 
 @lru_cache(maxsize=16)
-def reader_for(request: Request) -> FourierReader:
-    """Return the reader for a one-output request, reusing that of an equal recent one."""
-    return FourierReader(request)
+def reader_for(measured_tape: MeasuredTape) -> FourierReader:
+    """Return the reader for a one-output measured tape, reusing that of an equal recent one."""
+    return FourierReader(measured_tape)
 
 
 def _cube_in_parts(num_bits: int) -> Iterator[tuple[int, Bits]]:

@@ -50,17 +50,17 @@ def _transform(source: Floats, result: Floats, matrix: Floats, length: int) -> N
         paired //= 8
     for start in range(0, count, _LEAF):
         stop = min(start + _LEAF, count)
-        for at in range(start, stop):
-            given = source[8 * at : 8 * at + 8]
+        for index in range(start, stop):
+            given = source[8 * index : 8 * index + 8]
             low = given[0] * rows[0] + given[1] * rows[1] + given[2] * rows[2] + given[3] * rows[3]
             high = given[4] * rows[4] + given[5] * rows[5] + given[6] * rows[6] + given[7] * rows[7]
-            vectors[at] = low + high
+            vectors[index] = low + high
         stride = 1
         while stride < paired:
             for pair in range(start // 2, stop // 2):
-                at = 2 * pair - (pair & stride - 1)
-                low, high = vectors[at], vectors[at + stride]
-                vectors[at], vectors[at + stride] = low + high, low - high
+                index = 2 * pair - (pair & stride - 1)
+                low, high = vectors[index], vectors[index + stride]
+                vectors[index], vectors[index + stride] = low + high, low - high
             stride *= 2
         while stride < length and stop % (8 * stride) == 0:
             _radix_eight(vectors, stride, min(start // 8, stop // 8 - stride), stop // 8)
@@ -76,14 +76,14 @@ def _last_stage(result: Floats, stride: int, first: int) -> None:
 def _radix_eight(vectors: Registers, stride: int, first: int, stop: int) -> None:
     """Apply three stages to the groups ``first`` to ``stop`` of eight vectors, ``stride`` apart."""
     for group in range(first, stop):
-        at = 8 * group - 7 * (group & stride - 1)
-        a, b = vectors[at], vectors[at + stride]
-        c, d = vectors[at + 2 * stride], vectors[at + 3 * stride]
-        e, f = vectors[at + 4 * stride], vectors[at + 5 * stride]
-        g, h = vectors[at + 6 * stride], vectors[at + 7 * stride]
+        index = 8 * group - 7 * (group & stride - 1)
+        a, b = vectors[index], vectors[index + stride]
+        c, d = vectors[index + 2 * stride], vectors[index + 3 * stride]
+        e, f = vectors[index + 4 * stride], vectors[index + 5 * stride]
+        g, h = vectors[index + 6 * stride], vectors[index + 7 * stride]
         a, b, c, d, e, f, g, h = a + b, a - b, c + d, c - d, e + f, e - f, g + h, g - h
         a, b, c, d, e, f, g, h = a + c, b + d, a - c, b - d, e + g, f + h, e - g, f - h
-        vectors[at], vectors[at + 4 * stride] = a + e, a - e
-        vectors[at + stride], vectors[at + 5 * stride] = b + f, b - f
-        vectors[at + 2 * stride], vectors[at + 6 * stride] = c + g, c - g
-        vectors[at + 3 * stride], vectors[at + 7 * stride] = d + h, d - h
+        vectors[index], vectors[index + 4 * stride] = a + e, a - e
+        vectors[index + stride], vectors[index + 5 * stride] = b + f, b - f
+        vectors[index + 2 * stride], vectors[index + 6 * stride] = c + g, c - g
+        vectors[index + 3 * stride], vectors[index + 7 * stride] = d + h, d - h

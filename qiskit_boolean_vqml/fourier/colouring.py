@@ -27,11 +27,14 @@ def find_layout(terms: Sequence[Term], num_qubits: int, capacity: int) -> list[l
         return best
 
     clashes = _clashes(terms, bits)
-    bits = [bits[at] for at in sorted(range(len(bits)), key=lambda at: -clashes[at].bit_count())]
+    bits = [
+        bits[index]
+        for index in sorted(range(len(bits)), key=lambda index: -clashes[index].bit_count())
+    ]
     clashes = _clashes(terms, bits)
     fewest = max(fewest, _clique_size(clashes))
     while limit >= fewest and (found := _search(clashes, limit, capacity)) is not None:
-        best = fullest_first([[bits[at] for at in _ones(group)] for group in found])
+        best = fullest_first([[bits[index] for index in _ones(group)] for group in found])
         limit = len(found) - 1
     return best
 
@@ -50,13 +53,13 @@ def fullest_first(groups: list[list[int]]) -> list[list[int]]:
 
 
 def _clashes(terms: Sequence[Term], bits: list[int]) -> list[int]:
-    """Return, for each bit, the mask of places in ``bits`` that share a term with it."""
-    place = {bit: at for at, bit in enumerate(bits)}
+    """Return, for each bit, the mask of indices in ``bits`` that share a term with it."""
+    index_of = {bit: index for index, bit in enumerate(bits)}
     clashes = [0] * len(bits)
     for term in terms:
-        mask = sum(1 << place[bit] for bit in term)
+        mask = sum(1 << index_of[bit] for bit in term)
         for bit in term:
-            clashes[place[bit]] |= mask
+            clashes[index_of[bit]] |= mask
     return clashes
 
 
@@ -64,8 +67,8 @@ def _clique_size(clashes: list[int]) -> int:
     """Count some bits that all clash with each other, and so need a qubit each."""
     size, candidates = 0, (1 << len(clashes)) - 1
     while candidates:
-        at = next(_ones(candidates))
-        size, candidates = size + 1, candidates & clashes[at] & ~(1 << at)
+        index = next(_ones(candidates))
+        size, candidates = size + 1, candidates & clashes[index] & ~(1 << index)
     return size
 
 
@@ -95,7 +98,9 @@ def _search(clashes: list[int], limit: int, capacity: int) -> list[int] | None:
 
 def _groups_to_try(clashes: list[int], left: int, spare: int, capacity: int) -> Iterator[int]:
     """Yield the groups for the bit with the fewest possible partners."""
-    first = min(islice(_ones(left), _LOOK_AHEAD), key=lambda at: (left & ~clashes[at]).bit_count())
+    first = min(
+        islice(_ones(left), _LOOK_AHEAD), key=lambda index: (left & ~clashes[index]).bit_count()
+    )
     partners = left & ~clashes[first]
     gaps = capacity * spare - left.bit_count()
     loners = []

@@ -61,17 +61,17 @@ def check_degree_fits(degree: int, num_qubits: int, name: str) -> None:
         )
 
 
-def as_mates(exclusive: Iterable[Iterable[int]], num_bits: int) -> dict[int, frozenset[int]]:
+def as_exclusive(exclusive: Iterable[Iterable[int]], num_bits: int) -> dict[int, frozenset[int]]:
     """Return each bit's group in ``exclusive``."""
     groups = (frozenset(as_term(group, num_bits, "each exclusive group")) for group in exclusive)
     return {bit: group for group in groups for bit in group}
 
 
-def share_terms(
+def assign_terms(
     terms: Sequence[Term],
     num_qubits: int,
     capacity: int,
-    mates: dict[int, frozenset[int]],
+    exclusive_with: dict[int, frozenset[int]],
     *,
     shared_qubits: int | None = None,
 ) -> tuple[list[Layout], list[int]]:
@@ -82,7 +82,7 @@ def share_terms(
     """
     if layout := _single_layout(terms, num_qubits, capacity):
         return [layout], [0] * len(terms)
-    return _shared_layouts(terms, shared_qubits or num_qubits, capacity, mates)
+    return _shared_layouts(terms, shared_qubits or num_qubits, capacity, exclusive_with)
 
 
 def _single_layout(terms: Sequence[Term], num_qubits: int, capacity: int) -> Layout | None:
@@ -95,7 +95,7 @@ def _single_layout(terms: Sequence[Term], num_qubits: int, capacity: int) -> Lay
 
 
 def _shared_layouts(
-    terms: Sequence[Term], num_qubits: int, capacity: int, mates: dict[int, frozenset[int]]
+    terms: Sequence[Term], num_qubits: int, capacity: int, exclusive_with: dict[int, frozenset[int]]
 ) -> tuple[list[Layout], list[int]]:
     if len(terms) > MAX_TERMS:
         raise ValueError(
@@ -111,7 +111,7 @@ def _shared_layouts(
             f"{num_qubits} qubits, and the limit is {MAX_MEMBERS:,}. Allow more qubits, or keep "
             f"the strongest {largest * MAX_MEMBERS // needed:,} terms."
         )
-    return term_cover.greedy_cover(terms, num_qubits, capacity, mates)
+    return term_cover.greedy_cover(terms, num_qubits, capacity, exclusive_with)
 
 
 def columns_of(layout: Layout, capacity: int, *, trim: bool = False) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ def greedy_cover(num_bits: int, degree: int, num_qubits: int, bits_per_qubit: in
 
     Needs ``2 <= degree <= num_qubits <= num_bits``.
     """
-    cover = _Cover(num_bits, degree, num_qubits, min(num_bits, num_qubits * bits_per_qubit))
+    cover = _DegreeCover(num_bits, degree, num_qubits, min(num_bits, num_qubits * bits_per_qubit))
     members = []
     while len(stems := cover.open_stems()):
         members.append(cover.best_member(stems))
@@ -27,7 +27,7 @@ def greedy_cover(num_bits: int, degree: int, num_qubits: int, bits_per_qubit: in
     return cover.without_redundant(np.array(members))
 
 
-class _Cover:
+class _DegreeCover:
     """The terms still to reach, as a table from each stem (a term less one bit) to that bit."""
 
     def __init__(self, num_bits: int, degree: int, num_qubits: int, num_slots: int) -> None:
@@ -66,8 +66,8 @@ class _Cover:
         if subsets.shape[-1] == 1:
             return subsets[..., 0]
         if subsets.shape[-1] == 2:
-            one, other = subsets[..., 0], subsets[..., 1]
-            return np.minimum(one, other) + self.binomials[1].take(np.maximum(one, other))
+            first, second = subsets[..., 0], subsets[..., 1]
+            return np.minimum(first, second) + self.binomials[1].take(np.maximum(first, second))
         ordered = np.moveaxis(np.sort(subsets, axis=-1), -1, 0)
         return np.sum(list(map(np.take, self.binomials, ordered)), axis=0)
 
@@ -129,11 +129,11 @@ class _Cover:
         for member in members:
             counts[self.rank(member[self.reach])] += 1
         keep = np.ones(len(members), dtype=bool)
-        for at, member in enumerate(members):
+        for index, member in enumerate(members):
             terms = self.rank(member[self.reach])
             if counts[terms].min() > 1:
                 counts[terms] -= 1
-                keep[at] = False
+                keep[index] = False
         return members[keep]
 
 

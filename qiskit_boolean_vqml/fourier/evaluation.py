@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from .._utils.arrays import Bits, Floats, Indices
 from .._utils.bits import row_numbers
 from .._utils.limits import MAX_TABLE_BITS
-from .terms import Block, starts_of_runs
+from .terms import TermBlock, starts_of_runs
 from .walsh import walsh_hadamard
 
 _TABLE_ENTRY_COST = 16  # in units of one term on one row
@@ -17,14 +17,14 @@ _PREFIXES = 512
 _DENSE_FILL = 1 / 12  # BLAS beats a sparse product above this
 
 
-def evaluate_blocks(blocks: Sequence[Block], rows: Bits) -> Floats:
+def evaluate_blocks(blocks: Sequence[TermBlock], rows: Bits) -> Floats:
     """Return the sum of the terms in sorted ``blocks`` on each row."""
     is_used = np.zeros(rows.shape[1], dtype=bool)
     for bits, _ in blocks:
         is_used[bits] = True
     columns = np.flatnonzero(is_used)
-    place = np.cumsum(is_used) - 1
-    blocks = [(place[bits], values) for bits, values in blocks]
+    index_of = np.cumsum(is_used) - 1
+    blocks = [(index_of[bits], values) for bits, values in blocks]
     work = len(rows) * sum(len(values) for _, values in blocks)
     if len(columns) <= MAX_TABLE_BITS and _TABLE_ENTRY_COST << len(columns) <= work:
         table = np.zeros(1 << len(columns))
@@ -52,10 +52,10 @@ def _factorise(bits: Indices, values: Floats) -> list[tuple[Indices, Indices, Fl
     for first in range(0, len(starts) - 1, _PREFIXES):
         bounds = starts[first : first + _PREFIXES + 1]
         span = slice(bounds[0], bounds[-1])
-        last_bits, places = np.unique(bits[span, -1], return_inverse=True)
+        last_bits, inverse = np.unique(bits[span, -1], return_inverse=True)
         shape = (len(bounds) - 1, len(last_bits))
-        matrix = csr_array((values[span], places, bounds - bounds[0]), shape=shape)
-        if len(places) >= _DENSE_FILL * shape[0] * shape[1]:
+        matrix = csr_array((values[span], inverse, bounds - bounds[0]), shape=shape)
+        if len(inverse) >= _DENSE_FILL * shape[0] * shape[1]:
             matrix = matrix.toarray()
         factors.append((bits[bounds[:-1], :-1].T, last_bits, matrix))
     return factors

@@ -14,7 +14,7 @@ from .._utils.bits import cube
 from .._utils.checks import as_bits, as_count, as_reals
 from .._utils.limits import check_memory
 from .storage import CHUNK, DenseTerms, SparseTerms, TermsView, from_table, items
-from .terms import Block, Term, as_term, group_by_degree, split_by_degree
+from .terms import Term, TermBlock, as_term, group_by_degree, split_by_degree
 from .walsh import walsh_hadamard
 
 _ROWS_PER_CALL = 1 << 16
@@ -22,14 +22,19 @@ _TERMS_SHOWN = 12
 
 
 class FourierSpectrum:
-    """An immutable function of bits: the sum over terms s of ``terms[s] * (-1)**sum(b[s])``.
+    r"""An immutable function of bits: the sum over terms s of ``terms[s] * (-1)**sum(b[s])``.
 
     Spectra can be added, subtracted, scaled, compared, hashed and pickled.
+
+    .. math:: f(x) = \sum_s \hat f(s) \prod_{j \in s} (-1)^{x_j}
 
     Args:
         num_bits: The width of an input row.
         terms: The coefficient of each tuple of bit indices; ``()`` is the constant. Tuples that
             differ only in order add up, and zeros are dropped.
+
+    Raises:
+        ValueError: If a term repeats a bit or has one out of range, or a coefficient is not finite.
 
     Example:
         >>> f = FourierSpectrum(4, {(): 1.0, (0, 3): -2.0})
@@ -53,7 +58,7 @@ class FourierSpectrum:
             )
         values = _as_vector(list(terms.values()), len(terms), "the coefficients in terms")
         groups = group_by_degree(list(terms), num_bits, "each key of terms")
-        self._store = SparseTerms(num_bits, [(bits, values[at]) for bits, at in groups])
+        self._store = SparseTerms(num_bits, [(bits, values[rows]) for bits, rows in groups])
 
     @classmethod
     def _of(cls, store: SparseTerms | DenseTerms) -> "FourierSpectrum":
@@ -69,6 +74,17 @@ class FourierSpectrum:
 
         The bits may come in any order, and equal terms add up.
 
+        Args:
+            num_bits: The width of an input row.
+            terms: Shaped (terms, largest degree).
+            coefficients: Shaped (terms,).
+
+        Returns:
+            The spectrum.
+
+        Raises:
+            ValueError: If the shapes disagree, or a term is invalid.
+
         Example:
             >>> FourierSpectrum.from_arrays(3, [[2, 0], [-1, 1], [0, 2]], [1, 5, 2])
             FourierSpectrum(3, {(1,): 5.0, (0, 2): 3.0})
@@ -83,13 +99,24 @@ class FourierSpectrum:
         values = _as_vector(coefficients, len(bits), "coefficients")
         used = bits != -1
         groups = split_by_degree(bits[used].astype(np.int64), used.sum(axis=1), num_bits)
-        return cls._of(SparseTerms(num_bits, [(block, values[at]) for block, at in groups]))
+        return cls._of(SparseTerms(num_bits, [(block, values[rows]) for block, rows in groups]))
 
     @classmethod
     def from_truth_table(cls, values: ArrayLike) -> "FourierSpectrum":
-        """Transform all 2^n values of a function; entry i has ``b[j] = (i >> j) & 1``.
+        r"""Transform all 2^n values of a function; entry i has ``b[j] = (i >> j) & 1``.
 
         Coefficients below four rounding errors of the largest value are taken to be zero.
+
+        .. math:: \hat f(s) = 2^{-n} \sum_x f(x) \prod_{j \in s} (-1)^{x_j}
+
+        Args:
+            values: Shaped (2^n,).
+
+        Returns:
+            The spectrum on n bits, by the fast Walsh-Hadamard transform.
+
+        Raises:
+            ValueError: If the length is no power of two.
 
         Example:
             >>> FourierSpectrum.from_truth_table([0, 1, 1, 0])
@@ -117,6 +144,16 @@ class FourierSpectrum:
 
         ``f`` is called on successive parts of the cube. The rows are signed 64-bit integers, so
         that arithmetic such as ``1 - 2 * X`` cannot wrap around.
+
+        Args:
+            f: Maps (rows, bits) inputs to (rows,) values.
+            num_bits: The width of an input row.
+
+        Returns:
+            The spectrum.
+
+        Raises:
+            ValueError: If ``f`` returns another shape, or its truth table does not fit in memory.
 
         Example:
             >>> FourierSpectrum.from_function(lambda X: X.sum(axis=1) >= 2, 3)[0, 1, 2]
@@ -164,11 +201,24 @@ class FourierSpectrum:
         return float(varying @ varying)
 
     def influences(self) -> Floats:
-        """Return, for each bit, the sum of the squared coefficients of the terms that hold it."""
+        r"""Return, for each bit, the sum of the squared coefficients of the terms that hold it.
+
+        .. math:: \mathrm{Inf}_j = \sum_{s \ni j} \hat f(s)^2
+
+        Returns:
+            Shaped (bits,).
+        """
         return self._store.influences()
 
     def strongest(self, count: int) -> dict[Term, float]:
-        """Return the ``count`` terms of largest magnitude, largest first."""
+        """Return the ``count`` terms of largest magnitude, largest first.
+
+        Args:
+            count: The most terms to return.
+
+        Returns:
+            Each of those terms with its coefficient.
+        """
         count = min(as_count(count, "count", 0), self._store.count)
         if not count:
             return {}
@@ -179,7 +229,15 @@ class FourierSpectrum:
         return dict(sorted(items(self._store.select(chosen)), key=lambda item: -abs(item[1])))
 
     def truncate(self, max_degree: int | None = None, threshold: float = 0.0) -> "FourierSpectrum":
-        """Keep the terms of at most ``max_degree`` bits and of magnitude above ``threshold``."""
+        """Keep the terms of at most ``max_degree`` bits and of magnitude above ``threshold``.
+
+        Args:
+            max_degree: The most bits in a term; by default any number.
+            threshold: Terms of this magnitude or less are dropped.
+
+        Returns:
+            A new spectrum.
+        """
         most = self.num_bits if max_degree is None else as_count(max_degree, "max_degree", 0)
         if not isinstance(threshold, Real) or not float(threshold) >= 0:
             raise ValueError(f"threshold must be a number of at least 0, got {threshold!r}.")
@@ -203,11 +261,26 @@ class FourierSpectrum:
         return walsh_hadamard(self._store.table())
 
     def isclose(self, other: "FourierSpectrum", tolerance: float = 1e-9) -> bool:
-        """Tell whether no coefficient differs from ``other``'s by more than ``tolerance``."""
+        """Tell whether no coefficient differs from ``other``'s by more than ``tolerance``.
+
+        Args:
+            other: A spectrum on as many bits.
+            tolerance: The largest absolute difference.
+
+        Returns:
+            Whether they are that close.
+        """
         return bool(np.abs((self - other)._store.values()).max(initial=0) <= tolerance)
 
     def __call__(self, X: ArrayLike) -> Floats:
-        """Return the value on each row of 0/1."""
+        """Return the value on each row of 0/1.
+
+        Args:
+            X: Rows of 0/1, shaped (rows, bits).
+
+        Returns:
+            The values, shaped (rows,).
+        """
         return self._store.evaluate(as_bits(X, self.num_bits))
 
     def __getitem__(self, term: int | Iterable[int]) -> float:
@@ -226,7 +299,7 @@ class FourierSpectrum:
             )
         if isinstance(self._store, DenseTerms) or isinstance(other._store, DenseTerms):
             return self._finite(from_table(self._store.table() + other._store.table()))
-        blocks: Iterable[Block] = chain(self._store.blocks(), other._store.blocks())
+        blocks: Iterable[TermBlock] = chain(self._store.blocks(), other._store.blocks())
         return self._finite(SparseTerms(self.num_bits, blocks))
 
     __radd__ = __add__
@@ -323,13 +396,13 @@ def _plural(count: int, noun: str) -> str:
 def as_spectra(spectrum: FourierSpectrum | Sequence[FourierSpectrum]) -> list[FourierSpectrum]:
     """Return one spectrum, or one for each output, as a list."""
     spectra = list(spectrum) if isinstance(spectrum, list | tuple) else [spectrum]
-    checked = [one for one in spectra if isinstance(one, FourierSpectrum)]
+    checked = [item for item in spectra if isinstance(item, FourierSpectrum)]
     if not spectra or len(checked) < len(spectra):
         raise TypeError(
             f"spectrum must be a FourierSpectrum or a non-empty list, got {spectrum!r:.80}. "
             "Build one with FourierSpectrum(num_bits, terms) or FourierSpectrum.from_truth_table."
         )
-    if len(widths := sorted({one.num_bits for one in checked})) > 1:
+    if len(widths := sorted({item.num_bits for item in checked})) > 1:
         raise ValueError(
             f"The spectra must have the same num_bits, got {widths}. "
             "Widen the narrower ones with FourierSpectrum(num_bits, spectrum.terms)."

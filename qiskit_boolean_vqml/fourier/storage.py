@@ -7,7 +7,7 @@ import numpy as np
 
 from .._utils.arrays import Bits, Floats, Indices
 from .evaluation import evaluate_blocks, look_up
-from .terms import Block, Term, as_tuples, merge_blocks
+from .terms import Term, TermBlock, as_tuples, merge_blocks
 from .walsh import walsh_hadamard
 
 CHUNK = 1 << 15
@@ -16,20 +16,20 @@ CHUNK = 1 << 15
 class SparseTerms:
     """One sorted block of non-zero terms for each degree."""
 
-    def __init__(self, num_bits: int, blocks: Iterable[Block]) -> None:
+    def __init__(self, num_bits: int, blocks: Iterable[TermBlock]) -> None:
         self.num_bits = num_bits
         self._blocks = merge_blocks(blocks)
         self.count = sum(len(values) for _, values in self._blocks)
         self.degree = self._blocks[-1][0].shape[1] if self._blocks else 0
 
-    def __reduce__(self) -> tuple[type, tuple[int, list[Block]]]:
+    def __reduce__(self) -> tuple[type, tuple[int, list[TermBlock]]]:
         return SparseTerms, (self.num_bits, self._blocks)
 
     @cached_property
     def _by_term(self) -> dict[Term, float]:
         return dict(items(self._blocks))
 
-    def blocks(self) -> Iterable[Block]:
+    def blocks(self) -> Iterable[TermBlock]:
         return self._blocks
 
     def get(self, term: Term) -> float:
@@ -44,7 +44,7 @@ class SparseTerms:
         shapes = np.array([bits.shape for bits, _ in self._blocks], dtype=np.int64).reshape(-1, 2)
         return np.repeat(shapes[:, 1], shapes[:, 0])
 
-    def select(self, chosen: np.ndarray) -> Iterator[Block]:
+    def select(self, chosen: np.ndarray) -> Iterator[TermBlock]:
         """Yield the terms that a mask over `values` marks."""
         start = 0
         for bits, values in self._blocks:
@@ -102,7 +102,7 @@ class DenseTerms:
         for start in range(0, len(self._table), CHUNK):
             yield start + np.flatnonzero(self._table[start : start + CHUNK] != 0)
 
-    def _blocks_at(self, masks: Indices) -> Iterator[Block]:
+    def _blocks_at(self, masks: Indices) -> Iterator[TermBlock]:
         """Yield the terms at some entries, in the order and form of `SparseTerms`, in pieces."""
         mirrored = np.zeros_like(masks)
         for bit in range(self.num_bits):
@@ -116,7 +116,7 @@ class DenseTerms:
                 bits = np.nonzero(piece[:, None] >> np.arange(self.num_bits) & 1)[1]
                 yield bits.reshape(len(piece), degree), self._table[piece]
 
-    def blocks(self) -> Iterable[Block]:
+    def blocks(self) -> Iterable[TermBlock]:
         return self.select(self._table != 0)
 
     def get(self, term: Term) -> float:
@@ -129,7 +129,7 @@ class DenseTerms:
     def degrees(self) -> np.ndarray:
         return np.bitwise_count(np.arange(len(self._table), dtype=np.uint32))
 
-    def select(self, chosen: np.ndarray) -> Iterator[Block]:
+    def select(self, chosen: np.ndarray) -> Iterator[TermBlock]:
         """Yield the terms that a mask over `values` marks."""
         return self._blocks_at(np.flatnonzero(chosen))
 
@@ -199,7 +199,7 @@ class _Values(ValuesView[float]):
             yield from values.tolist()
 
 
-def items(blocks: Iterable[Block]) -> Iterator[tuple[Term, float]]:
+def items(blocks: Iterable[TermBlock]) -> Iterator[tuple[Term, float]]:
     """Yield each term with its coefficient."""
     for bits, values in blocks:
         yield from zip(as_tuples(bits), values.tolist(), strict=True)

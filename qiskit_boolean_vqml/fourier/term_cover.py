@@ -9,11 +9,14 @@ from .terms import Term
 _SCAN_PER_TERM = 16  # terms examined for each bit placed, per term that the last member took
 _LEAST_SCAN = 400
 _TRIES = 8  # terms that may fail to fit before a member is closed
-_MATE_BONUS = 0.5  # below the worth of one term, so it only breaks ties
+_EXCLUSIVE_BONUS = 0.5  # below the worth of one term, so it only breaks ties
 
 
 def greedy_cover(
-    terms: Sequence[Term], num_qubits: int, capacity: int, mates: Mapping[int, frozenset[int]]
+    terms: Sequence[Term],
+    num_qubits: int,
+    capacity: int,
+    exclusive_with: Mapping[int, frozenset[int]],
 ) -> tuple[list[list[list[int]]], list[int]]:
     """Return each member's bits, qubit by qubit, and the member that takes each term.
 
@@ -21,16 +24,16 @@ def greedy_cover(
         terms: Terms of at most ``num_qubits`` bits.
         num_qubits: The most qubits in a member.
         capacity: The most bits on a qubit.
-        mates: For some bits, the bits that they should rather share a qubit with.
+        exclusive_with: For some bits, the bits that they should rather share a qubit with.
     """
-    cover = _Cover(terms, num_qubits, capacity, mates)
-    seeds = sorted(range(len(terms)), key=lambda at: (len(terms[at]), terms[at]))
+    cover = _TermCover(terms, num_qubits, capacity, exclusive_with)
+    seeds = sorted(range(len(terms)), key=lambda index: (len(terms[index]), terms[index]))
     while cover.next_seed(seeds) is not None:
         cover.add_member(seeds)
     return cover.members, [max(owner, 0) for owner in cover.owners]
 
 
-class _Cover:
+class _TermCover:
     """The members so far, and the one being filled."""
 
     def __init__(
@@ -38,13 +41,18 @@ class _Cover:
         terms: Sequence[Term],
         num_qubits: int,
         capacity: int,
-        mates: Mapping[int, frozenset[int]],
+        exclusive_with: Mapping[int, frozenset[int]],
     ) -> None:
-        self.terms, self.num_qubits, self.capacity, self.mates = terms, num_qubits, capacity, mates
+        self.terms, self.num_qubits, self.capacity, self.exclusive_with = (
+            terms,
+            num_qubits,
+            capacity,
+            exclusive_with,
+        )
         self.pending: dict[int, set[int]] = defaultdict(set)  # bit -> its terms not yet taken
-        for at, term in enumerate(terms):
+        for index, term in enumerate(terms):
             for bit in term:
-                self.pending[bit].add(at)
+                self.pending[bit].add(index)
         self.owners = [-1] * len(terms)
         self.members: list[list[list[int]]] = []
         self.homes: dict[int, dict[int, int]] = defaultdict(dict)  # bit -> member -> qubit
@@ -53,27 +61,27 @@ class _Cover:
     def next_seed(self, seeds: list[int]) -> int | None:
         """Return the largest term that no member reaches, leaving it at the end of ``seeds``."""
         while seeds and self.terms[seeds[-1]]:
-            at = seeds[-1]
-            if self.owners[at] < 0 and not self._adopt(at):
-                return at
+            index = seeds[-1]
+            if self.owners[index] < 0 and not self._adopt(index):
+                return index
             seeds.pop()
         return None
 
-    def _adopt(self, at: int) -> bool:
+    def _adopt(self, index: int) -> bool:
         """Give a term that a shortened scan passed over to a member that reaches it."""
-        homes = [self.homes[bit] for bit in self.terms[at]]
+        homes = [self.homes[bit] for bit in self.terms[index]]
         shared = min(homes, key=len).keys()
         for member in set(shared).intersection(*(home.keys() & shared for home in homes)):
             if len({home[member] for home in homes}) == len(homes):
-                self._take(at, member)
+                self._take(index, member)
                 return True
         return False
 
-    def _take(self, at: int, member: int) -> None:
-        self.owners[at] = member
+    def _take(self, index: int, member: int) -> None:
+        self.owners[index] = member
         self.taken += 1
-        for bit in self.terms[at]:
-            self.pending[bit].discard(at)
+        for bit in self.terms[index]:
+            self.pending[bit].discard(index)
 
     def add_member(self, seeds: list[int]) -> None:
         """Fill one member: bit by bit while that completes terms, else with whole terms."""
@@ -107,13 +115,13 @@ class _Cover:
         return choice is not None
 
     def _best_qubit(self, bit: int) -> tuple[float, int]:
-        masks, mates = self.waiting[bit], self.mates.get(bit)
+        masks, exclusive_with = self.waiting[bit], self.exclusive_with.get(bit)
         best, choice = 0.0, -1
         for qubit in self.with_room:
             flag = 1 << qubit
             gain: float = len([mask for mask in masks if not mask & flag])
-            if gain and mates and not mates.isdisjoint(self.qubits[qubit]):
-                gain += _MATE_BONUS
+            if gain and exclusive_with and not exclusive_with.isdisjoint(self.qubits[qubit]):
+                gain += _EXCLUSIVE_BONUS
             if gain > best:
                 best, choice = gain, qubit
                 if gain >= self.bounds[bit]:
@@ -122,20 +130,20 @@ class _Cover:
 
     def _add_started_term(self) -> bool:
         while self.started:
-            at = self.started.pop()
-            if self.owners[at] < 0 and self._add_term(at):
+            index = self.started.pop()
+            if self.owners[index] < 0 and self._add_term(index):
                 return True
         return False
 
     def _add_seed(self, seeds: list[int]) -> bool:
         if self.next_seed(seeds) is None:
             return False
-        untaken = (at for at in islice(reversed(seeds), self.scan) if self.owners[at] < 0)
-        return any(self.terms[at] and self._add_term(at) for at in islice(untaken, _TRIES))
+        untaken = (index for index in islice(reversed(seeds), self.scan) if self.owners[index] < 0)
+        return any(self.terms[index] and self._add_term(index) for index in islice(untaken, _TRIES))
 
-    def _add_term(self, at: int) -> bool:
+    def _add_term(self, index: int) -> bool:
         """Place all the missing bits of a term, if they fit."""
-        term = self.terms[at]
+        term = self.terms[index]
         missing = [bit for bit in term if bit not in self.flag_of]
         if len(missing) > len(self.with_room):
             return False
@@ -143,7 +151,7 @@ class _Cover:
         free = [qubit for qubit in self.with_room if 1 << qubit not in used]
         if len(used) + len(missing) < len(term) or len(free) < len(missing):
             return False
-        self._take(at, len(self.members) - 1)
+        self._take(index, len(self.members) - 1)
         for bit, qubit in zip(missing, free, strict=False):
             self._place(bit, qubit)
         return True
@@ -157,16 +165,16 @@ class _Cover:
         self.homes[bit][len(self.members) - 1] = qubit
         self.bounds.pop(bit, None)
         self._examine(list(islice(self.pending[bit], self.scan)))
-        if self.capacity > 1 and bit in self.mates:
-            for mate in self.mates[bit].intersection(self.bounds):
-                self.bounds[mate] += _MATE_BONUS
+        if self.capacity > 1 and bit in self.exclusive_with:
+            for partner in self.exclusive_with[bit].intersection(self.bounds):
+                self.bounds[partner] += _EXCLUSIVE_BONUS
 
-    def _examine(self, places: Iterable[int]) -> None:
+    def _examine(self, indices: Iterable[int]) -> None:
         """Take the terms that the member now reaches, and note those that it nearly does."""
         terms, find, waiting, bounds = self.terms, self.flag_of.get, self.waiting, self.bounds
-        for at in places:
+        for index in indices:
             used = num_missing = 0
-            for bit in terms[at]:
+            for bit in terms[index]:
                 flag = find(bit)
                 if flag is None:
                     missing = bit
@@ -180,6 +188,6 @@ class _Cover:
                     waiting[missing].append(used)
                     bounds[missing] += 1
                 elif num_missing:
-                    self.started.append(at)
+                    self.started.append(index)
                 else:
-                    self._take(at, len(self.members) - 1)
+                    self._take(index, len(self.members) - 1)

@@ -10,7 +10,7 @@ import numpy as np
 from .._utils.arrays import Floats, Indices
 
 Term: TypeAlias = tuple[int, ...]
-Block: TypeAlias = tuple[Indices, Floats]
+TermBlock: TypeAlias = tuple[Indices, Floats]
 
 
 def as_term(term: Any, num_bits: int, name: str = "term") -> Term:
@@ -36,7 +36,7 @@ def as_term(term: Any, num_bits: int, name: str = "term") -> Term:
 def group_by_degree(
     terms: Collection[Any], num_bits: int, name: str = "each term"
 ) -> list[tuple[Indices, Indices]]:
-    """Check many terms at once; return each degree's block and its rows' places in ``terms``."""
+    """Check many terms at once; return each degree's block and its rows' indices in ``terms``."""
     if set(map(type, terms)) - {tuple} or not all(
         issubclass(kind, Integral) and kind is not bool
         for kind in set(map(type, chain.from_iterable(terms)))
@@ -54,19 +54,19 @@ def split_by_degree(
     starts = np.cumsum(sizes) - sizes
     groups = []
     for degree in np.flatnonzero(np.bincount(sizes)):
-        places = np.flatnonzero(sizes == degree)
-        block = flat[starts[places, None] + np.arange(degree)]
+        indices = np.flatnonzero(sizes == degree)
+        block = flat[starts[indices, None] + np.arange(degree)]
         if (block[:, 1:] <= block[:, :-1]).any():
             block.sort(axis=1)
         for faults in ((block < 0) | (block >= num_bits), block[:, 1:] == block[:, :-1]):
             if faults.any():
                 as_term(tuple(block[faults.any(axis=1).argmax()].tolist()), num_bits, name)
-        groups.append((block, places))
+        groups.append((block, indices))
     return groups
 
 
 def distinct_terms(block: Indices) -> tuple[Indices, Indices]:
-    """Return a block's distinct rows in lexicographic order, and each row's place among them."""
+    """Return a block's distinct rows in lexicographic order, and each row's index among them."""
     base = int(block.max(initial=0)) + 1
     if base ** block.shape[1] < 2**63:
         order = np.argsort(block @ base ** np.arange(block.shape[1] - 1, -1, -1))
@@ -74,9 +74,9 @@ def distinct_terms(block: Indices) -> tuple[Indices, Indices]:
         order = np.lexsort(block.T[::-1])
     block = block.take(order, axis=0)
     is_new = starts_of_runs(block)
-    places = np.empty(len(block), dtype=np.int64)
-    places[order] = np.cumsum(is_new) - 1
-    return block.compress(is_new, axis=0), places
+    indices = np.empty(len(block), dtype=np.int64)
+    indices[order] = np.cumsum(is_new) - 1
+    return block.compress(is_new, axis=0), indices
 
 
 def starts_of_runs(block: Indices) -> np.ndarray:
@@ -88,16 +88,16 @@ def starts_of_runs(block: Indices) -> np.ndarray:
     return is_new
 
 
-def merge_blocks(blocks: Iterable[Block]) -> list[Block]:
+def merge_blocks(blocks: Iterable[TermBlock]) -> list[TermBlock]:
     """Add up equal terms and drop zeros, leaving one sorted block for each degree present."""
-    by_degree: dict[int, list[Block]] = {}
+    by_degree: dict[int, list[TermBlock]] = {}
     for block in blocks:
         by_degree.setdefault(block[0].shape[1], []).append(block)
     merged = []
     for degree in sorted(by_degree):
         bits, values = map(np.concatenate, zip(*by_degree[degree], strict=True))
-        bits, places = distinct_terms(bits)
-        sums = np.bincount(places, values).astype(np.float64, copy=False)
+        bits, inverse = distinct_terms(bits)
+        sums = np.bincount(inverse, values).astype(np.float64, copy=False)
         if sums.any():
             merged.append((bits.compress(sums != 0, axis=0), sums[sums != 0]))
     return merged
@@ -116,8 +116,8 @@ def as_tuples(block: Indices) -> Iterable[Term]:
 def cancel_pairs(terms: Indices) -> Indices:
     """Replace each pair of equal bits in a term by padding, since their signs cancel."""
     terms = np.sort(terms, axis=1)
-    for place in range(1, terms.shape[1]):
-        terms[terms[:, place] == terms[:, place - 1], place - 1 : place + 1] = -1
+    for column in range(1, terms.shape[1]):
+        terms[terms[:, column] == terms[:, column - 1], column - 1 : column + 1] = -1
     return terms
 
 

@@ -31,14 +31,14 @@ def store_angle(angle: Any, names: Mapping[Parameter, Parameter]) -> float | lis
     if angle.is_symbol() and len(angle.parameters) == 1:  # a + b - a is a symbol too
         return [names[next(iter(angle.parameters))].name]
     # Qiskit's only public view of an expression is its text, so check what is read from that.
-    renamed = angle.subs({one: names[one] for one in angle.parameters})
-    originals = {names[one].name: one for one in angle.parameters}
+    renamed = angle.subs({parameter: names[parameter] for parameter in angle.parameters})
+    originals = {names[parameter].name: parameter for parameter in angle.parameters}
     try:
         tokens = list(_postfix(ast.parse(str(renamed), mode="eval").body))
         # A parameter that cancels is missing from the text, but is still one of the circuit's.
         for name in sorted(originals.keys() - set(tokens)):
             tokens += [name, 0, "*", "+"]
-        in_order = [one for _, one in sorted(originals.items())]
+        in_order = [parameter for _, parameter in sorted(originals.items())]
         is_same = _agree(angle, load_angle(tokens, originals), in_order)
     except (SyntaxError, ValueError, KeyError, RecursionError):
         is_same = False

@@ -21,7 +21,9 @@ def store_circuit(circuit: QuantumCircuit, names: Mapping[Parameter, Parameter])
     # A parameter that a custom gate takes and its definition ignores is still a bit or a weight.
     angles = (angle for gate in gates if gate[0] != "unitary" for angle in gate[2:])
     named = {token for angle in angles if isinstance(angle, list) for token in angle}
-    idle = (name for one in circuit.parameters if (name := names[one].name) not in named)
+    idle = (
+        name for parameter in circuit.parameters if (name := names[parameter].name) not in named
+    )
     return gates + [["global_phase", [], [name, 0, "*"]] for name in idle]
 
 

@@ -17,19 +17,19 @@ from ..networks.member import Member
 from ..networks.observables import TrainableObservable
 from .stored_circuits import load_circuit, store_circuit
 
-_MAX_WIDTH = 100_000
+_MAX_SIZES = {"num_qubits": 100_000, "num_outputs": 100_000, "num_inputs": 10_000_000}
 
 
 def store_qnn(qnn: QNN) -> dict[str, Any]:
     """Return a QNN's circuits, observables and wiring as JSON."""
-    places: dict[object, int] = {}
+    indices: dict[object, int] = {}
     kinds: dict[str, tuple[int, dict[str, Any]]] = {}
     members = []
     for member in qnn.members:
-        if (model := member.measured) not in places:
+        if (model := member.measured) not in indices:
             kind = _store_kind(member)
-            places[model], _ = kinds.setdefault(json.dumps(kind), (len(kinds), kind))
-        members.append({"kind": places[model], "bits": member.bits, "outputs": member.outputs})
+            indices[model], _ = kinds.setdefault(json.dumps(kind), (len(kinds), kind))
+        members.append({"kind": indices[model], "bits": member.bits, "outputs": member.outputs})
     return {
         "is_ensemble": not isinstance(qnn, LinearQNN),
         "num_inputs": qnn.num_inputs,
@@ -43,14 +43,14 @@ def load_qnn(stored: dict[str, Any]) -> QNN:
     """Return the QNN that :func:`store_qnn` wrote."""
     kinds = dict(enumerate(map(_load_kind, stored["kinds"])))
     members = [
-        kinds[member["kind"]].with_bits(member["bits"], stored["num_inputs"])
+        kinds[member["kind"]].with_bits(member["bits"], _size(stored, "num_inputs"))
         for member in stored["members"]
     ]
     if not stored["is_ensemble"]:
         (only,) = members
         return only
     outputs = [member["outputs"] for member in stored["members"]]
-    return EnsembleQNN(members, outputs=outputs, num_outputs=stored["num_outputs"])
+    return EnsembleQNN(members, outputs=outputs, num_outputs=_size(stored, "num_outputs"))
 
 
 def _store_kind(member: Member) -> dict[str, Any]:
@@ -72,10 +72,10 @@ def _store_kind(member: Member) -> dict[str, Any]:
 
 
 def _load_kind(stored: dict[str, Any]) -> LinearQNN:
-    counts = [as_count(stored[key], key, 0) for key in ("num_qubits", "num_bits", "num_angles")]
+    counts = [_size(stored, key) for key in ("num_qubits", "num_bits", "num_angles")]
     num_qubits, num_bits, num_angles = counts
     # Each parameter is named in some gate, so a count beyond the text's length is no real one.
-    if num_qubits > _MAX_WIDTH or num_bits + num_angles > len(str(stored)):
+    if num_bits + num_angles > len(str(stored)):
         raise ValueError(f"a circuit cannot have the sizes {counts}")
     inputs, angles = ParameterVector("x", num_bits), ParameterVector("θ", num_angles)
     parameters = dict(zip(_file_names(num_bits, num_angles), (*inputs, *angles), strict=True))
@@ -86,7 +86,7 @@ def _load_kind(stored: dict[str, Any]) -> LinearQNN:
     paulis = pauli_list(parse_labels(stored["paulis"], num_qubits))
     observables: TrainableObservable | list[SparsePauliOp]
     if stored["coefficients"] is None:
-        observables = TrainableObservable(paulis, stored["num_outputs"])
+        observables = TrainableObservable(paulis, _size(stored, "num_outputs"))
     else:
         observables = [
             SparsePauliOp(paulis, row) for row in np.array(stored["coefficients"], float)
@@ -97,9 +97,18 @@ def _load_kind(stored: dict[str, Any]) -> LinearQNN:
     LinearQNN.__init__(qnn, embedding, ansatz, observables, input_params=inputs)
     if isinstance(qnn, JuntaQNN):
         qnn.k = as_count(stored["selects"], "selects")
+        if qnn.k > num_qubits or qnn.num_swaps > num_angles:
+            raise ValueError(f"a circuit of the sizes {counts} cannot select {qnn.k:,} qubits")
     if qnn.weight_params != tuple(angles):
         raise ValueError(f"a circuit does not use its {num_angles} angles in order")
     return qnn
+
+
+def _size(stored: dict[str, Any], key: str) -> int:
+    size = as_count(stored[key], key, 0)
+    if size > _MAX_SIZES.get(key, size):
+        raise ValueError(f"{key} is {size:,}, and the limit is {_MAX_SIZES[key]:,}")
+    return size
 
 
 def _file_names(num_bits: int, num_angles: int) -> list[str]:

@@ -18,6 +18,9 @@ def default_ansatz(
         reps: The number of CX lines. There are ``2 * num_qubits * (reps + 1)`` parameters.
         parameter_prefix: The name of the parameter vector.
 
+    Returns:
+        The circuit, whose parameters are in the order of its gates.
+
     Example:
         >>> default_ansatz(3, reps=1).num_parameters
         12

@@ -139,15 +139,34 @@ class Embedding:
         return self.bits_per_qubit == 3
 
     def num_qubits(self, num_bits: int) -> int:
-        """Return the width that ``num_bits`` bits take."""
+        """Return the width that ``num_bits`` bits take.
+
+        Args:
+            num_bits: The number of bits.
+
+        Returns:
+            The number of qubits.
+        """
         return -(-num_bits // self.bits_per_qubit)
 
     def circuit(self, num_bits: int) -> QuantumCircuit:
-        """Return a new circuit with one parameter for each of ``num_bits`` bits."""
+        """Return a new circuit with one parameter for each of ``num_bits`` bits.
+
+        Args:
+            num_bits: The number of bits.
+
+        Returns:
+            A :class:`PhaseEmbedding` or a :class:`QRACEmbedding`.
+        """
         return _circuit(self, as_count(num_bits, "num_bits")).copy()
 
     def upload(self, circuit: QuantumCircuit, bits: Sequence[Parameter]) -> None:
-        """Append to ``circuit`` the rotations that depend on ``bits``."""
+        """Append to ``circuit`` the rotations that depend on ``bits``.
+
+        Args:
+            circuit: Changed in place.
+            bits: The parameters, from qubit 0 on.
+        """
         if self.is_orthogonal:
             for qubit, bit in enumerate(bits):
                 circuit.rz(math.pi * bit, qubit)
@@ -156,7 +175,15 @@ class Embedding:
             _append_qrac(circuit, bits, self.bits_per_qubit, _AZIMUTH, polar)
 
     def letters(self, terms: Sequence[Sequence[int]], num_qubits: int) -> Bits:
-        """Return the (terms, qubits) Paulis, from 0 to 3 for I to Z, that read the terms."""
+        """Return the (terms, qubits) Paulis, from 0 to 3 for I to Z, that read the terms.
+
+        Args:
+            terms: Each term's bits, at most one on each qubit.
+            num_qubits: The width.
+
+        Returns:
+            One row for each term.
+        """
         rows = np.repeat(np.arange(len(terms)), list(map(len, terms)))
         bits = np.fromiter(chain.from_iterable(terms), np.int64)
         qubits, positions = np.divmod(bits, self.bits_per_qubit)
@@ -165,12 +192,26 @@ class Embedding:
         return letters
 
     def readout_angles(self, positions: slice = slice(None)) -> tuple[float, float]:
-        """Return the RZ and RY angles after which Z reads a bit that fills a qubit's positions."""
+        """Return the RZ and RY angles after which Z reads a bit that fills a qubit's positions.
+
+        Args:
+            positions: Which of the qubit's bits are that bit; by default all.
+
+        Returns:
+            The two angles.
+        """
         x, y, z = (float(axis in self.axes[positions]) for axis in (X, Y, Z))
         return -math.atan2(y, x), -math.atan2(math.hypot(x, y), z)
 
     def readout(self, num_qubits: int) -> QuantumCircuit:
-        """Return the gates after which Z reads the sign of a bit that fills a whole qubit."""
+        """Return the gates after which Z reads the sign of a bit that fills a whole qubit.
+
+        Args:
+            num_qubits: The width.
+
+        Returns:
+            One-qubit gates without parameters.
+        """
         circuit = QuantumCircuit(num_qubits)
         if self.is_orthogonal:
             circuit.h(circuit.qubits)

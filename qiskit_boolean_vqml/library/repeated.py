@@ -12,11 +12,13 @@ from .embeddings import EmbeddingLike, as_embedding
 
 
 class RepeatedEmbedding(QuantumCircuit):
-    """Blocks ``V_1, V_2, ...``, each followed by an upload of as many bits as the qubits hold.
+    r"""Blocks ``V_1, V_2, ...``, each followed by an upload of as many bits as the qubits hold.
 
     ``V_1`` rotates each qubit, and the later blocks are :func:`default_ansatz` circuits. With
     generic blocks every Fourier term appears, but the features of m qubits have rank at most
     ``4^m``, so not every function is a model: ask ``expressivity``.
+
+    .. math:: |x\rangle = U(x^{(r)}) V_r \cdots U(x^{(1)}) V_1 |0\rangle
 
     Args:
         num_bits: The number of bits.
@@ -31,6 +33,9 @@ class RepeatedEmbedding(QuantumCircuit):
         seed: Fixes the angles. The same seed gives the same circuit.
         parameter_prefix: The name of the bit parameters.
         weight_prefix: The name of the weights of trainable blocks.
+
+    Raises:
+        ValueError: If some qubit would hold no bit.
 
     Example:
         >>> embedding = RepeatedEmbedding(4, 2, blocks="trainable", reps=1)

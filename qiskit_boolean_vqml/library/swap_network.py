@@ -10,17 +10,22 @@ from .._utils.checks import as_count
 
 
 class SwapNetwork(QuantumCircuit):
-    """``k (n - k)`` partial swaps ``exp(-i beta SWAP / 2)`` between neighbours, up to a phase.
+    r"""``k (n - k)`` partial swaps ``exp(-i beta SWAP / 2)`` between neighbours, up to a phase.
 
     A gate is the identity at ``beta = 0`` and a swap at ``beta = pi``, and these two settings
     bring any k qubits, in order, to positions ``0..k-1``. Parameter j belongs to the gate on
     ``swap_pairs(num_qubits, k)[j]``. Each gate is written with three CX gates, where the
     transpiler makes five or six of unbound RXX, RYY and RZZ gates.
 
+    .. math:: U(\beta) = \prod_j \exp(-i \beta_j \mathrm{SWAP}_j / 2)
+
     Args:
         num_qubits: The length n of the line.
         k: The number of qubits to select, from 1 to n.
         parameter_prefix: The name of the parameter vector.
+
+    Raises:
+        ValueError: Unless k is from 1 to n.
 
     Example:
         >>> network = SwapNetwork(5, 2)
@@ -38,6 +43,16 @@ class SwapNetwork(QuantumCircuit):
 def swap_pairs(num_qubits: int, k: int) -> list[tuple[int, int]]:
     """Return the qubits of each gate of ``SwapNetwork(num_qubits, k)``, in order.
 
+    Args:
+        num_qubits: The length n of the line.
+        k: The number of qubits to select.
+
+    Returns:
+        ``k (n - k)`` pairs of neighbours.
+
+    Raises:
+        ValueError: Unless k is from 1 to n.
+
     Example:
         >>> swap_pairs(4, 2)
         [(1, 2), (0, 1), (2, 3), (1, 2)]
@@ -49,10 +64,19 @@ def swap_pairs(num_qubits: int, k: int) -> list[tuple[int, int]]:
 
 
 def even_spread_angles(num_qubits: int, k: int) -> Floats:
-    """Return starting angles at which each qubit is about equally likely to be selected.
+    r"""Return starting angles at which each qubit is about equally likely to be selected.
 
     The t-th gate of a pass swaps with probability ``t / (t + 1)``: it carries on the t qubits
     behind it, or takes the one new qubit.
+
+    .. math:: \sin^2(\beta_t / 2) = t / (t + 1)
+
+    Args:
+        num_qubits: The length n of the line.
+        k: The number of qubits to select.
+
+    Returns:
+        One angle for each gate.
     """
     behind = np.arange(len(swap_pairs(num_qubits, k))) % max(num_qubits - k, 1) + 1
     return 2 * np.arcsin(np.sqrt(behind / (behind + 1)))

@@ -12,7 +12,7 @@ from ..fourier.terms import one_from_each
 from ..library import Embedding
 from .linear import LinearQNN
 from .observables import TrainableObservable
-from .pauli_members import pauli_model, place_terms, term_members
+from .pauli_members import assign_positions, pauli_model, term_members
 
 MAX_WEIGHTS = 50_000_000
 MAX_PAULI_LETTERS = 1 << 28
@@ -31,14 +31,14 @@ def covering_members(
     num_bits, num_outputs = as_count(num_bits, "num_bits"), as_count(num_outputs, "num_outputs")
     num_qubits = as_count(num_qubits, "num_qubits")
     capacity = embedding.bits_per_qubit
-    mates = covering.as_mates(exclusive, num_bits)
+    exclusive_with = covering.as_exclusive(exclusive, num_bits)
     if isinstance(reach, Iterable):
         terms = covering.as_terms(reach, num_bits)
         covering.check_degree_fits(len(terms[-1]), num_qubits, "num_qubits")
         width = min(num_qubits, len({bit for term in terms for bit in term}))
         _check_size(len(terms) * num_outputs, len(terms) * width, "Use fewer terms")
-        placed = place_terms(
-            terms, *covering.share_terms(terms, num_qubits, capacity, mates), capacity
+        placed = assign_positions(
+            terms, *covering.assign_terms(terms, num_qubits, capacity, exclusive_with), capacity
         )
         if ansatz is None:
             return term_members(placed, num_bits, embedding, num_outputs)[0]
@@ -66,7 +66,9 @@ def _degree_members(
     shapes = [
         (
             len(bits),
-            tuple(len(set(bits[at : at + capacity])) for at in range(0, len(bits), capacity)),
+            tuple(
+                len(set(bits[start : start + capacity])) for start in range(0, len(bits), capacity)
+            ),
         )
         for bits in columns
     ]
@@ -75,8 +77,8 @@ def _degree_members(
     for width, sizes in set(shapes):
         qubits = [range(capacity * q, capacity * q + size) for q, size in enumerate(sizes)]
         degrees = range(min(degree, len(sizes)) + 1)
-        places = [term for size in degrees for term in one_from_each(qubits, size)]
-        models[width, sizes] = pauli_model(embedding, width, places, num_outputs)
+        terms = [term for size in degrees for term in one_from_each(qubits, size)]
+        models[width, sizes] = pauli_model(embedding, width, terms, num_outputs)
     return [
         models[shape].with_bits(bits, num_bits) for shape, bits in zip(shapes, columns, strict=True)
     ]

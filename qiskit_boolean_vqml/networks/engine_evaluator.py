@@ -84,15 +84,15 @@ class _EngineRows(BoundRows):
         weights = weights.copy()  # the caller may update them in place before pulling back
 
         def pullback(cotangent: Floats) -> Floats:
-            slopes = np.array(cotangent.T, dtype=np.float64, order="C")
+            cotangent = np.array(cotangent.T, dtype=np.float64, order="C")
             expected = (self._evaluator.num_outputs, len(self._rows))
-            if slopes.shape != expected:
+            if cotangent.shape != expected:
                 raise ValueError(
-                    f"The slopes must have shape {expected[::-1]}, got {cotangent.shape}."
+                    f"The derivatives must have shape {expected[::-1]}, got {cotangent.shape}."
                 )
             gradient = np.zeros(self._evaluator.num_weights)
             for part in self._parts:
-                part.add_gradient(gradient, weights, slopes)
+                part.add_gradient(gradient, weights, cotangent)
             return gradient
 
         return self.values(weights), pullback

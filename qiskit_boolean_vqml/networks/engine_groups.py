@@ -22,7 +22,7 @@ def bind_group(
     group: MemberGroup, columns: Bits, calls: float, per_row: bool
 ) -> list["BoundGroup"]:
     """Prepare transposed rows in the cheaper of the two ways."""
-    members, num_bits = len(group), len(group.measured.planner.measurement.inputs)
+    members, num_bits = len(group), len(group.measured.planner.cone.inputs)
     if num_bits <= MAX_TABLE_BITS and _tables_are_cheaper(group, columns.shape[1], calls, per_row):
         step = max(1, (1 << MAX_TABLE_BITS) // (group.outputs.shape[1] << num_bits))
         parts = (group.take(slice(start, start + step)) for start in range(0, members, step))
@@ -33,7 +33,7 @@ def bind_group(
 
 def _tables_are_cheaper(group: MemberGroup, rows: int, calls: float, per_row: bool) -> bool:
     planner = group.measured.planner
-    members, patterns = len(group), 2 ** len(planner.measurement.inputs)
+    members, patterns = len(group), 2 ** len(planner.cone.inputs)
     if patterns <= max(rows, 8) or members == 1 or per_row:
         return patterns <= max(rows, 8)
     alone = planner.estimate(1, rows) + _MEMBER_OVERHEAD + rows * _SORTING_COST / calls
@@ -42,11 +42,11 @@ def _tables_are_cheaper(group: MemberGroup, rows: int, calls: float, per_row: bo
 
 def _bits_used(group: MemberGroup) -> np.ndarray:
     """Return each member's columns that lie in the light cone."""
-    return np.ascontiguousarray(group.bits[:, group.measured.planner.measurement.inputs])
+    return np.ascontiguousarray(group.bits[:, group.measured.planner.cone.inputs])
 
 
 class BoundGroup(ABC):
-    """A group with rows. Totals and slopes are shaped (the QNN's outputs, rows)."""
+    """A group with rows. Totals and derivatives are shaped (the QNN's outputs, rows)."""
 
     def __init__(self, group: MemberGroup, patterns: Bits, calls: float, per_row: bool) -> None:
         self.group = group
@@ -58,27 +58,29 @@ class BoundGroup(ABC):
         """Add the members' outputs."""
 
     @abstractmethod
-    def _slopes_by_pattern(self, slopes: Floats) -> Floats: ...
+    def _cotangent_by_pattern(self, cotangent: Floats) -> Floats: ...
 
     @abstractmethod
     def _patterns_of_rows(self, member: int) -> np.ndarray: ...
 
-    def add_gradient(self, gradient: Floats, weights: Floats, slopes: Floats) -> None:
-        """Add the gradient of a loss that has these slopes."""
+    def add_gradient(self, gradient: Floats, weights: Floats, cotangent: Floats) -> None:
+        """Add the gradient of a loss that has these derivatives."""
         parameters, indices = self.group.parameters(weights), self.group.weight_indices
-        by_parameter = self.batch.pullback(parameters, self._slopes_by_pattern(slopes))
+        by_parameter = self.batch.pullback(parameters, self._cotangent_by_pattern(cotangent))
         gradient[indices] += by_parameter[:, : indices.shape[1]]
 
     def add_jacobian(self, jacobian: Floats, weights: Floats) -> None:
         """Add to a (rows, outputs, weights) Jacobian."""
         group = self.group
         by_pattern = self.batch.jacobian(group.parameters(weights), group.trains_coefficients)
-        for member, own in enumerate(group.weight_indices):
+        for member, indices in enumerate(group.weight_indices):
             patterns = self._patterns_of_rows(member)
-            is_run = len(own) and (np.diff(own) == 1).all()  # slices are much quicker to add to
-            columns = slice(own[0], own[-1] + 1) if is_run else own
+            is_run = (
+                len(indices) and (np.diff(indices) == 1).all()
+            )  # slices are much quicker to add to
+            columns = slice(indices[0], indices[-1] + 1) if is_run else indices
             for table, output in zip(by_pattern[:, member], group.outputs[member], strict=True):
-                jacobian[:, output, columns] += table[patterns, : len(own)]
+                jacobian[:, output, columns] += table[patterns, : len(indices)]
 
 
 class TruthTables(BoundGroup):
@@ -91,8 +93,8 @@ class TruthTables(BoundGroup):
     def add_values(self, totals: Floats, weights: Floats) -> None:
         self._lookups.add_to(totals, self.batch.values(self.group.parameters(weights)))
 
-    def _slopes_by_pattern(self, slopes: Floats) -> Floats:
-        return self._lookups.collect(slopes)
+    def _cotangent_by_pattern(self, cotangent: Floats) -> Floats:
+        return self._lookups.collect(cotangent)
 
     def _patterns_of_rows(self, member: int) -> np.ndarray:
         return row_numbers(self._lookups.columns[self._lookups.bits[member]].T)
@@ -102,7 +104,7 @@ class DistinctRows(BoundGroup):
     """One member on the patterns of its bits that occur."""
 
     def __init__(self, group: MemberGroup, columns: Bits, calls: float, per_row: bool) -> None:
-        patterns, self._places = distinct_rows(
+        patterns, self._pattern_of_row = distinct_rows(
             np.ascontiguousarray(columns[_bits_used(group)[0]].T)
         )
         super().__init__(group, patterns, calls, per_row)
@@ -110,18 +112,21 @@ class DistinctRows(BoundGroup):
     def add_values(self, totals: Floats, weights: Floats) -> None:
         (tables,) = self.batch.values(self.group.parameters(weights))
         for table, output in zip(tables, self.group.outputs[0], strict=True):
-            totals[output] += table[self._places]
+            totals[output] += table[self._pattern_of_row]
 
-    def _slopes_by_pattern(self, slopes: Floats) -> Floats:
+    def _cotangent_by_pattern(self, cotangent: Floats) -> Floats:
         outputs, count = self.group.outputs[0], self.batch.num_rows
-        return np.array([np.bincount(self._places, slopes[one], count) for one in outputs], float)
+        return np.array(
+            [np.bincount(self._pattern_of_row, cotangent[output], count) for output in outputs],
+            float,
+        )
 
     def _patterns_of_rows(self, member: int) -> np.ndarray:
-        return self._places
+        return self._pattern_of_row
 
     def loss_function(self, targets: Targets) -> LossAndGradient:
         """Return the loss of a QNN that is this member alone, computed inside the kernel."""
-        merged = targets.merged(self._places, self.batch.num_rows)
+        merged = targets.merged(self._pattern_of_row, self.batch.num_rows)
         num_weights = self.group.weight_indices.shape[1]
         template = self.group.parameters(np.zeros(num_weights))
         batch_loss, offset = self.batch.loss, merged.offset

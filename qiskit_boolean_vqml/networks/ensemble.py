@@ -15,7 +15,9 @@ from .linear import LinearQNN
 
 
 class EnsembleQNN(QNN):
-    """The sum of its members' outputs. Weights come member by member.
+    r"""The sum of its members' outputs. Weights come member by member.
+
+    .. math:: f(x, w) = \sum_m f_m(x[\mathrm{bits}_m], w_m)
 
     Args:
         members: QNNs that read columns of the same ``X``. An ensemble among them counts as its
@@ -72,7 +74,14 @@ class EnsembleQNN(QNN):
         return self._members
 
     def initial_weights(self, seed: Seed = None) -> Floats:
-        """As for any QNN; a member with a start of its own, like a junta, keeps it."""
+        """As for any QNN; a member with a start of its own, like a junta, keeps it.
+
+        Args:
+            seed: An integer or a generator.
+
+        Returns:
+            Weights shaped (weights,).
+        """
         rng = np.random.default_rng(seed)
         weights = super().initial_weights(rng)
         for member in self.members:
@@ -149,7 +158,7 @@ def _outputs_fed(
         raise TypeError(
             f"outputs must hold a list for each member, such as [[0], [1]], got {outputs!r:.100}."
         )
-    fed = [tuple(as_count(one, "each of outputs", 0) for one in listed) for listed in outputs]
+    fed = [tuple(as_count(output, "each of outputs", 0) for output in listed) for listed in outputs]
     if [len(listed) for listed in fed] != counts:
         raise ValueError(
             f"outputs must hold one index for each output of each member, so lists of lengths "

@@ -36,6 +36,9 @@ class JuntaQNN(LinearQNN):
             function of one bit from each selected qubit.
         observables: As for :class:`LinearQNN`, on k qubits. The default is the trainable diagonal.
 
+    Raises:
+        ValueError: If k exceeds the qubits, or the ansatz or an observable is not on k qubits.
+
     Example:
         >>> qnn = JuntaQNN(4, 1)
         >>> weights = [0, np.pi, np.pi, 0, 1]  # three swap angles, then the weights of I and Z
@@ -82,7 +85,14 @@ class JuntaQNN(LinearQNN):
         return self.k * (self.num_qubits - self.k)
 
     def initial_weights(self, seed: Seed = None) -> Floats:
-        """Return random weights at which every qubit is about equally likely to be selected."""
+        """Return random weights at which every qubit is about equally likely to be selected.
+
+        Args:
+            seed: An integer or a generator.
+
+        Returns:
+            Weights shaped (weights,).
+        """
         rng = np.random.default_rng(seed)
         weights = super().initial_weights(rng)
         even = even_spread_angles(self.num_qubits, self.k)
@@ -96,11 +106,24 @@ class JuntaQNN(LinearQNN):
 
         This takes each gate as a coin that swaps with probability ``sin(beta / 2) ** 2``, so it
         leaves out interference, and is exact once every angle is 0 or pi.
+
+        Args:
+            weights: Shaped (weights,).
+
+        Returns:
+            Rows that each sum to 1.
         """
         return self._arrivals(self._swap_probabilities(weights))
 
     def selected_qubits(self, weights: ArrayLike) -> tuple[int, ...]:
-        """Return the qubit at each of the k positions, once every angle is rounded to 0 or pi."""
+        """Return the qubit at each of the k positions, once every angle is rounded to 0 or pi.
+
+        Args:
+            weights: Shaped (weights,).
+
+        Returns:
+            k distinct qubits.
+        """
         arrivals = self._arrivals(self._swap_probabilities(weights).round())
         return tuple(arrivals.argmax(axis=1).tolist())
 

@@ -149,11 +149,13 @@ def _check_circuits(embedding: QuantumCircuit, ansatz: QuantumCircuit | None) ->
 def _with_own_names(ansatz: QuantumCircuit, embedding: QuantumCircuit) -> QuantumCircuit:
     """Copy the ansatz, renaming its parameters if Qiskit would take them for the embedding's."""
     taken = {parameter.name: parameter for parameter in embedding.parameters}
-    own = [one for one in ansatz.parameters if taken.get(one.name) != one]
-    if not any(one.name in taken for one in own):
+    weights = [
+        parameter for parameter in ansatz.parameters if taken.get(parameter.name) != parameter
+    ]
+    if not any(parameter.name in taken for parameter in weights):
         return ansatz.copy()
-    fresh = ParameterVector("_" + max(taken, key=len), len(own))
-    return ansatz.assign_parameters(dict(zip(own, fresh, strict=True)))
+    fresh = ParameterVector("_" + max(taken, key=len), len(weights))
+    return ansatz.assign_parameters(dict(zip(weights, fresh, strict=True)))
 
 
 def _input_params(
@@ -180,7 +182,7 @@ def _laid_out(
     layout, width = embedding.layout, embedding.num_qubits
     logical_width = width if layout is None else len(layout.final_index_layout())
 
-    def place(operator: SparsePauliOp) -> SparsePauliOp:
+    def lay_out(operator: SparsePauliOp) -> SparsePauliOp:
         if operator.num_qubits == width and observables is not None:
             if (
                 layout is not None
@@ -202,7 +204,7 @@ def _laid_out(
 
     chosen = TrainableObservable.diagonal(logical_width) if observables is None else observables
     if not isinstance(chosen, TrainableObservable):
-        return [place(operator) for operator in as_operators(chosen)]
+        return [lay_out(operator) for operator in as_operators(chosen)]
     if layout is None and chosen.num_qubits == width:
         return chosen
-    return TrainableObservable(place(SparsePauliOp(chosen.paulis)).paulis, chosen.num_outputs)
+    return TrainableObservable(lay_out(SparsePauliOp(chosen.paulis)).paulis, chosen.num_outputs)

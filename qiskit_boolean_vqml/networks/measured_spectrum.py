@@ -54,6 +54,12 @@ def measured_spectrum(
         output: Which output to measure.
         max_degree: Leave out larger terms. This saves no circuits.
 
+    Returns:
+        The :class:`MeasuredSpectrum`.
+
+    Raises:
+        ValueError: If a member reads more than 16 columns.
+
     Example:
         >>> from qiskit.primitives import StatevectorEstimator
         >>> from qiskit.quantum_info import SparsePauliOp
@@ -99,7 +105,16 @@ def measured_spectrum(
 def measured_spectrum_pubs(
     qnn: QNN, weights: ArrayLike | None, *, output: int = 0
 ) -> list[EstimatorPub]:
-    """Return the logical pubs that `measured_spectrum` would send, for ``estimator.plan``."""
+    """Return the logical pubs that `measured_spectrum` would send, for ``estimator.plan``.
+
+    Args:
+        qnn: The model.
+        weights: Its weights.
+        output: Which output to measure.
+
+    Returns:
+        A pub for each group of like members and each measurement basis.
+    """
     checked = as_weights(weights, qnn.num_weights)
     evaluator = PubEvaluator(qnn.groups, qnn.num_outputs, qnn.num_weights, None)
     groups = _whole_cubes(evaluator, qnn.groups_feeding(output))
@@ -113,14 +128,14 @@ def _whole_cubes(evaluator: PubEvaluator, feeding: list[MemberGroup]) -> list[Pu
     for members in feeding:
         inputs = []
         for bits in members.bits:
-            columns, places = np.unique(bits, return_inverse=True)
+            columns, inverse = np.unique(bits, return_inverse=True)
             if len(columns) > MAX_MEMBER_BITS:
                 raise ValueError(
                     f"qnn has a member that reads {len(columns)} columns, which would need "
                     f"2^{len(columns)} circuits; the limit is {MAX_MEMBER_BITS} columns. Use "
                     "smaller members, or compare predictions with qnn.forward(return_std=True)."
                 )
-            inputs.append(cube(len(columns))[:, places])
+            inputs.append(cube(len(columns))[:, inverse])
         groups.append(
             PubGroup(evaluator.circuit_of(members.measured), members, inputs, share=False)
         )

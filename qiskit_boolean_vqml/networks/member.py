@@ -17,7 +17,7 @@ from .._utils.circuits import flatten, standard_parameters
 from ..engine.frontend.product import QubitFactor, split_product_state
 from ..engine.frontend.reader import read_circuit
 from ..engine.frontend.tape import Tape
-from ..engine.plans.light_cone import Request
+from ..engine.plans.light_cone import MeasuredTape
 from ..engine.plans.planner import Planner, planner_for
 from .observables import TrainableObservable
 
@@ -100,14 +100,14 @@ class MeasuredCircuit(Immutable):
         return read_circuit(self.circuit, self.inputs, self.angles)
 
     @cached_property
-    def request(self) -> Request:
+    def measured_tape(self) -> MeasuredTape:
         """What the engine is to compute."""
-        return Request.of(self.tape, self.letters, self.num_outputs)
+        return MeasuredTape.of(self.tape, self.letters, self.num_outputs)
 
     @cached_property
     def planner(self) -> Planner:
         """The engine's plans for it."""
-        return planner_for(self.request)
+        return planner_for(self.measured_tape)
 
     def factors(self) -> list[QubitFactor] | None:
         """Return its qubits if it makes a product state, up to last gates that read no bit."""

@@ -11,20 +11,40 @@ from .evaluator import Evaluator
 
 
 class Objective:
-    """A callable from weights to (mean loss, gradient). Equal rows are evaluated once."""
+    r"""A callable from weights to the mean loss and its gradient, as :meth:`QNN.objective` returns.
+
+    .. math:: L(w) = \sum_i s_i \, \ell(f(x_i, w), y_i) \Big/ \sum_i s_i,
+
+    where :math:`s` are the sample weights. Equal rows are evaluated once.
+    """
 
     def __init__(self, evaluator: Evaluator, num_weights: int, rows: Bits, targets: Targets):
-        distinct, places = distinct_rows(rows)
+        distinct, inverse = distinct_rows(rows)
         self._evaluator, self._num_weights, self._distinct = evaluator, num_weights, distinct
-        self._targets = targets.merged(places, len(distinct))
+        self._targets = targets.merged(inverse, len(distinct))
         self._rows = evaluator.bind(distinct)
         self._loss_and_gradient = self._rows.loss_function(self._targets)
 
     def __call__(self, weights: ArrayLike) -> tuple[float, Floats]:
+        """Evaluate the loss and differentiate it.
+
+        Args:
+            weights: Shaped (weights,).
+
+        Returns:
+            The loss, and its gradient shaped (weights,).
+        """
         return self._loss_and_gradient(as_weights(weights, self._num_weights))
 
     def value(self, weights: ArrayLike) -> float:
-        """Return the loss alone, which on an estimator needs no shifted circuits."""
+        """Return the loss alone, which on an estimator needs no shifted circuits.
+
+        Args:
+            weights: Shaped (weights,).
+
+        Returns:
+            The loss.
+        """
         values = self._rows.values(as_weights(weights, self._num_weights))
         return self._targets.loss_and_cotangent(values)[0]
 

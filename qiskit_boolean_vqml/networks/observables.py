@@ -17,11 +17,16 @@ _FULL_DIAGONAL_QUBITS = 6
 
 
 class TrainableObservable:
-    """A sum of Paulis whose coefficients are weights: one for each output and Pauli.
+    r"""A sum of Paulis whose coefficients are weights: one for each output and Pauli.
+
+    .. math:: O_k = \sum_j w_{kj} P_j
 
     Args:
         paulis: Pauli labels, ``Pauli`` objects or a ``PauliList``, without phases.
         num_outputs: How many sums there are. Their weights come output by output.
+
+    Raises:
+        ValueError: If the Paulis differ in width, or have a sign.
 
     Example:
         >>> TrainableObservable.diagonal(2).paulis
@@ -45,7 +50,15 @@ class TrainableObservable:
 
     @classmethod
     def diagonal(cls, num_qubits: int, num_outputs: int = 1) -> "TrainableObservable":
-        """Return every I/Z string up to 6 qubits, and I, Z_i and Z_i Z_(i+1) above that."""
+        """Return every I/Z string up to 6 qubits, and I, Z_i and Z_i Z_(i+1) above that.
+
+        Args:
+            num_qubits: The width.
+            num_outputs: How many sums there are.
+
+        Returns:
+            The observable.
+        """
         if as_count(num_qubits, "num_qubits") <= _FULL_DIAGONAL_QUBITS:
             return cls(pauli_list(z_strings(num_qubits)), num_outputs)
         single = Z * np.eye(num_qubits, dtype=np.uint8)
@@ -63,7 +76,14 @@ class TrainableObservable:
         return self.num_outputs * len(self.paulis)
 
     def operators(self, weights: ArrayLike) -> list[SparsePauliOp]:
-        """Return the observable of each output for these coefficients."""
+        """Return the observable of each output for these coefficients.
+
+        Args:
+            weights: Shaped (outputs x Paulis,), output by output.
+
+        Returns:
+            One operator for each output.
+        """
         rows = as_weights(weights, self.num_weights).reshape(self.num_outputs, -1)
         return [SparsePauliOp(self.paulis, row) for row in rows]
 
@@ -84,13 +104,13 @@ Observables: TypeAlias = TrainableObservable | SparsePauliOp | Sequence[SparsePa
 def as_operators(observables: SparsePauliOp | Sequence[SparsePauliOp]) -> list[SparsePauliOp]:
     """Return fixed observables as a list with one operator per output."""
     listed = observables if isinstance(observables, list | tuple) else [observables]
-    if not listed or not all(isinstance(one, SparsePauliOp | Pauli | str) for one in listed):
+    if not listed or not all(isinstance(item, SparsePauliOp | Pauli | str) for item in listed):
         raise TypeError(
             "observables must be a SparsePauliOp, a non-empty list of them or a "
             f"TrainableObservable, got {observables!r}."
         )
     try:
-        operators = [SparsePauliOp(one) for one in listed]
+        operators = [SparsePauliOp(item) for item in listed]
     except QiskitError as error:
         raise ValueError(f"observables must be labels of I, X, Y and Z, got {listed}.") from error
     if any(operator.coeffs.dtype == object for operator in operators):
@@ -103,12 +123,16 @@ def as_operators(observables: SparsePauliOp | Sequence[SparsePauliOp]) -> list[S
 
 def coefficient_table(operators: Sequence[SparsePauliOp]) -> tuple[Bits, Floats]:
     """Return the distinct Paulis of Hermitian operators, and an (outputs, Paulis) matrix."""
-    symplectic = np.vstack([np.hstack([one.paulis.z, one.paulis.x]) for one in operators])
-    distinct, places = distinct_rows(symplectic.view(np.uint8))
-    outputs = np.repeat(np.arange(len(operators)), [len(one) for one in operators])
+    symplectic = np.vstack(
+        [np.hstack([operator.paulis.z, operator.paulis.x]) for operator in operators]
+    )
+    distinct, inverse = distinct_rows(symplectic.view(np.uint8))
+    outputs = np.repeat(np.arange(len(operators)), [len(operator) for operator in operators])
     table = np.zeros((len(operators), len(distinct)), dtype=complex)
-    signed = np.concatenate([one.coeffs * (-1j) ** one.paulis.phase for one in operators])
-    np.add.at(table, (outputs, places), signed)
+    signed = np.concatenate(
+        [operator.coeffs * (-1j) ** operator.paulis.phase for operator in operators]
+    )
+    np.add.at(table, (outputs, inverse), signed)
     paulis = PauliList.from_symplectic(*np.hsplit(distinct.astype(bool), 2))
     scale = np.abs(table).max(axis=1, keepdims=True)
     wrong = ~np.isfinite(table) | (np.abs(table.imag) > 1e-10 * scale)

@@ -27,16 +27,16 @@ _KINDS_COMPARED = 64
 def pauli_model(
     embedding: Embedding,
     num_bits: int,
-    places: Sequence[Term],
+    terms: Sequence[Term],
     num_outputs: int,
     diagonal: bool = False,
 ) -> LinearQNN:
     """Return a model with a weight for each output and term.
 
-    With ``diagonal``, which needs every place on an X axis, it rotates X to Z and measures that.
+    With ``diagonal``, which needs every bit on an X axis, it rotates X to Z and measures that.
     """
     circuit = embedding.circuit(num_bits)
-    letters = embedding.letters(places, circuit.num_qubits)
+    letters = embedding.letters(terms, circuit.num_qubits)
     rotation = None
     if diagonal:
         letters = np.where(letters, Z, 0)
@@ -45,52 +45,54 @@ def pauli_model(
     return LinearQNN(circuit, rotation, TrainableObservable(pauli_list(letters), num_outputs))
 
 
-def place_terms(
+def assign_positions(
     terms: Sequence[Term], layouts: Sequence[Layout], owners: Sequence[int], capacity: int
 ) -> list[tuple[tuple[int, ...], dict[Term, int]]]:
-    """Return each member's columns, and a map from places to the index of each term it owns."""
+    """Return each member's columns, and a map from indices to the index of each term it owns."""
     owned: list[list[int]] = [[] for _ in layouts]
     for index, owner in enumerate(owners):
         owned[owner].append(index)
     members = []
     for layout, indices in zip(layouts, owned, strict=True):
-        place = {
+        position_of = {
             bit: capacity * qubit + axis
             for qubit, bits in enumerate(layout)
             for axis, bit in enumerate(bits)
         }
-        placed = {tuple(sorted(map(place.__getitem__, terms[index]))): index for index in indices}
+        placed = {
+            tuple(sorted(map(position_of.__getitem__, terms[index]))): index for index in indices
+        }
         members.append((columns_of(layout, capacity, trim=len(layouts) == 1), placed))
     return members
 
 
 @dataclass
-class _Kind:
+class _SharedPaulis:
     """Members that share one circuit and one list of Paulis."""
 
-    places: set[Term] = field(default_factory=set)
+    terms: set[Term] = field(default_factory=set)
     members: list[int] = field(default_factory=list)
     needed: int = 0
 
 
-def _gather_kinds(needs: Sequence[tuple[int, frozenset[Term]]]) -> list[_Kind]:
-    """Group members, given as their widths and places, into few kinds with little waste."""
+def _gather_kinds(needs: Sequence[tuple[int, frozenset[Term]]]) -> list[_SharedPaulis]:
+    """Group members, given as their widths and indices, into few kinds with little waste."""
     alike: dict[tuple[int, frozenset[Term]], list[int]] = {}
     for member, need in enumerate(needs):
         alike.setdefault(need, []).append(member)
-    by_width: dict[int, list[_Kind]] = {}
-    for (width, places), members in sorted(alike.items(), key=lambda item: -len(item[0][1])):
+    by_width: dict[int, list[_SharedPaulis]] = {}
+    for (width, terms), members in sorted(alike.items(), key=lambda item: -len(item[0][1])):
         kinds = by_width.setdefault(width, [])
-        needed = len(places) * len(members)
+        needed = len(terms) * len(members)
         best, least = None, np.inf
         for kind in kinds[-_KINDS_COMPARED:]:
-            added = len(places - kind.places)
-            measured = (len(kind.places) + added) * (len(kind.members) + len(members))
+            added = len(terms - kind.terms)
+            measured = (len(kind.terms) + added) * (len(kind.members) + len(members))
             if added < least and measured <= _MOST_MEASURED_PER_NEEDED * (kind.needed + needed):
                 best, least = kind, added
         if best is None:
-            kinds.append(best := _Kind())
-        best.places |= places
+            kinds.append(best := _SharedPaulis())
+        best.terms |= terms
         best.members += members
         best.needed += needed
     return list(chain.from_iterable(by_width.values()))
@@ -103,20 +105,20 @@ def term_members(
     num_outputs: int,
     diagonal: bool = False,
 ) -> tuple[list[LinearQNN], list[Indices]]:
-    """Build the members that `place_terms` describes, from few kinds of circuit.
+    """Build the members that `assign_positions` describes, from few kinds of circuit.
 
     Returns:
         The members, and for each the index of the term behind each Pauli, or -1 for a spare one.
     """
     members, sources = [], []
     for kind in _gather_kinds([(len(columns), frozenset(terms)) for columns, terms in placed]):
-        places = sorted(sorted(kind.places), key=len)
+        local_terms = sorted(sorted(kind.terms), key=len)
         width = len(placed[kind.members[0]][0])
-        model = pauli_model(embedding, width, places, num_outputs, diagonal)
+        model = pauli_model(embedding, width, local_terms, num_outputs, diagonal)
         for member in kind.members:
             columns, terms = placed[member]
             members.append(model.with_bits(columns, num_bits))
-            sources.append(np.array([terms.get(place, -1) for place in places]))
+            sources.append(np.array([terms.get(term, -1) for term in local_terms]))
     return members, sources
 
 

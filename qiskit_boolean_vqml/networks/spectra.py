@@ -55,12 +55,12 @@ def _reader_and_parameters(
     group: MemberGroup, weights: Floats, output: int
 ) -> tuple[FourierReader, Floats]:
     parameters = np.hstack([group.angles(weights), group.coefficients_of(weights, output)])
-    return reader_for(group.measured.request._replace(num_outputs=1)), parameters
+    return reader_for(group.measured.measured_tape._replace(num_outputs=1)), parameters
 
 
 def _own_terms(columns: Indices, term: Term) -> Bits:
     """Return, as masks, the sets of a member's inputs that hold just the term's columns oddly."""
-    _, first, places = np.unique(columns, return_index=True, return_inverse=True)
+    _, first, inverse = np.unique(columns, return_index=True, return_inverse=True)
     repeats = np.setdiff1d(np.arange(len(columns)), first)
     if len(repeats) > _MAX_REPEATS:
         raise ValueError(
@@ -70,5 +70,5 @@ def _own_terms(columns: Indices, term: Term) -> Bits:
     masks = np.zeros((2 ** len(repeats), len(columns)), dtype=np.uint8)
     masks[:, first], masks[:, repeats] = np.isin(columns[first], term), cube(len(repeats))
     for repeat in repeats:
-        masks[:, first[places[repeat]]] ^= masks[:, repeat]
+        masks[:, first[inverse[repeat]]] ^= masks[:, repeat]
     return masks

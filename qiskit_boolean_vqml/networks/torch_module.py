@@ -60,7 +60,17 @@ class TorchQNN(torch.nn.Module):
         self._last: tuple[Bits, BoundRows, QNN] | None = None
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
-        """Return the outputs for bits of any dtype."""
+        """Return the outputs for bits of any dtype.
+
+        Args:
+            X: 0/1, shaped (..., inputs).
+
+        Returns:
+            Shaped (..., outputs).
+
+        Raises:
+            ValueError: If ``X`` is not bits, or requires a gradient.
+        """
         if torch.is_tensor(X) and X.requires_grad:
             raise ValueError(
                 "X requires a gradient, but bits have none, so the layers before this one would "
@@ -101,8 +111,8 @@ class _Expectations(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(context: Any, cotangent: torch.Tensor) -> tuple[torch.Tensor, None]:
-        slopes = np.array(_to_numpy(cotangent), dtype=np.float64, order="C")
-        return cotangent.new_tensor(context.pullback(slopes)), None
+        array = np.array(_to_numpy(cotangent), dtype=np.float64, order="C")
+        return cotangent.new_tensor(context.pullback(array)), None
 
 
 def _to_numpy(values: Any) -> np.ndarray:

@@ -19,11 +19,11 @@ def group_by_basis(
     """Put each Pauli, the longest first, into the first basis that can read it.
 
     Returns:
-        The Paulis of each basis, and for each Pauli its basis and its place there.
+        The Paulis of each basis, and for each Pauli its basis and its index there.
     """
     bases: list[Masks] = []
     groups: list[list[Masks]] = []
-    places = {}
+    indices = {}
     for x, z in sorted(paulis, key=lambda pauli: (-(pauli[0] | pauli[1]).bit_count(), pauli)):
         fits = (
             index
@@ -35,9 +35,9 @@ def group_by_basis(
             bases.append((0, 0))
             groups.append([])
         bases[index] = bases[index][0] | x, bases[index][1] | z
-        places[x, z] = index, len(groups[index])
+        indices[x, z] = index, len(groups[index])
         groups[index].append((x, z))
-    return [tuple(group) for group in groups], places
+    return [tuple(group) for group in groups], indices
 
 
 def with_products(
@@ -45,7 +45,7 @@ def with_products(
 ) -> tuple[tuple[Masks, ...], Indices]:
     """Return one basis's terms followed by their new pairwise products.
 
-    The second result gives the place of each pair's product, or -1 for the identity. Given each
+    The second result gives the index of each pair's product, or -1 for the identity. Given each
     term's light cone as a mask, pairs whose cones do not meet are left out, as ``INDEPENDENT``.
     """
     index = {(0, 0): -1} | {pauli: position for position, pauli in enumerate(terms)}

@@ -36,7 +36,7 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Tariff:
+class ShotCost:
     """What Runtime runs for one precision.
 
     Attributes:
@@ -54,7 +54,7 @@ class Tariff:
     text: bytes
 
     @classmethod
-    def of(cls, precision: float | None, options: EstimatorOptions) -> "Tariff":
+    def of(cls, precision: float | None, options: EstimatorOptions) -> "ShotCost":
         """Work out the shots from finalized options."""
         if precision is None and options.default_shots:
             requested = options.default_shots

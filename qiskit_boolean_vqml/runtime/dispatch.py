@@ -1,4 +1,4 @@
-"""Get every copy measured once, whatever fails on the way."""
+"""Submits packed jobs and awaits them, with retries, so that each copy is measured once."""
 
 import math
 import time
@@ -161,11 +161,13 @@ class Dispatcher:
         options.environment.job_tags = [*options.environment.job_tags, tag]
         seeds = np.random.SeedSequence([call.seed, packed.position])
         options.simulator.seed_simulator = int(seeds.generate_state(1)[0] >> 1)
-        self.journal.record_intent(tag, packed.cost, packed.tariff.shots, entries)
+        self.journal.record_intent(tag, packed.cost, packed.shot_cost.shots, entries)
         for attempt in range(self.max_retries + 1):
             mode = self.connection.mode
             try:
-                job = self.connection.submit(pubs, packed.qubits, options, packed.tariff.precision)
+                job = self.connection.submit(
+                    pubs, packed.qubits, options, packed.shot_cost.precision
+                )
             except BaseException as error:
                 job = self._after_failed_submit(tag, error, attempt)
             if job is not None:

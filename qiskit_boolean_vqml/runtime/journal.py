@@ -12,9 +12,10 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from .cost import Cost
-from .readings import Measurement
+from .readings import PauliEstimates
 
 FORMAT = 1
+_MAX_COUNT = 10**12
 _NAME = "qiskit-boolean-vqml"
 _HEADER = json.dumps({"journal": _NAME, "format": FORMAT}).encode()
 
@@ -35,7 +36,7 @@ class Journal:
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         self.path = None if path is None else Path(path).expanduser().resolve()
-        self.results: dict[str, Measurement] = {}
+        self.results: dict[str, PauliEstimates] = {}
         self.open: dict[str, Record] = {}
         self.seeds: list[int] = []
         self.shots = 0
@@ -79,7 +80,7 @@ class Journal:
         """Note the identifier that the service gave a job."""
         self._write({"type": "submitted", "tag": tag, "job_id": job_id})
 
-    def record_result(self, tag: str, measurements: dict[str, Measurement]) -> None:
+    def record_result(self, tag: str, measurements: dict[str, PauliEstimates]) -> None:
         """Note what a job measured."""
         copies = {key: [part.tolist() for part in each] for key, each in measurements.items()}
         self._write({"type": "result", "tag": tag, "copies": copies})
@@ -125,7 +126,13 @@ class Journal:
             record = None
         if self._has_header:
             if isinstance(record, dict) and "type" in record:
-                self._apply(record)
+                try:
+                    self._apply(record)
+                except (TypeError, ValueError, OverflowError) as error:
+                    raise ValueError(
+                        f"The journal {self.path} has a damaged record ({error}): {line!r:.120}. "
+                        "Restore the file, or delete that line, whose work is then paid for again."
+                    ) from None
         elif isinstance(record, dict) and record.get("journal") == _NAME:
             if record.get("format") != FORMAT:
                 raise ValueError(
@@ -140,18 +147,33 @@ class Journal:
             )
 
     def _apply(self, record: Record) -> None:
-        kind, tag = record["type"], record.get("tag", "")
-        if kind == "seed":
-            self.seeds.append(record["seed"])
-        elif kind == "intent":
-            self.open[tag] = record
-            self.shots += record["cost"]["shots"]
-        elif kind == "submitted" and tag in self.open:
-            self.open[tag]["job_id"] = record["job_id"]
-        elif kind == "result":
-            for key, parts in record["copies"].items():
-                self.results[key] = Measurement(*np.array(parts, dtype=float))
-            self.open.pop(tag, None)
-        elif kind in ("failed", "unsent") and tag in self.open:
-            intent = self.open.pop(tag)
-            self.shots -= intent["cost"]["shots"] * (kind == "unsent")
+        match record:
+            case {"type": "seed", "seed": int(seed)} if seed >= 0:
+                self.seeds.append(seed)
+            case {
+                "type": "intent",
+                "tag": str(tag),
+                "cost": {"shots": int(total)},
+                "shots": int(shots),
+                "copies": list(entries),
+            } if 0 < shots <= total <= _MAX_COUNT and all(map(_is_entry, entries)):
+                self.open[tag] = record
+                self.shots += total
+            case {"type": "submitted", "tag": str(tag), "job_id": str(job_id)}:
+                self.open.get(tag, {})["job_id"] = job_id
+            case {"type": "result", "tag": str(tag), "copies": dict(copies)}:
+                for key, parts in copies.items():
+                    self.results[key] = PauliEstimates(*np.array(parts, dtype=float, ndmin=2))
+                self.open.pop(tag, None)
+            case {"type": "failed" | "unsent" as kind, "tag": str(tag)}:
+                if (intent := self.open.pop(tag, None)) and kind == "unsent":
+                    self.shots -= intent["cost"]["shots"]
+            case {"type": "seed" | "intent" | "submitted" | "result" | "failed" | "unsent"}:
+                raise ValueError("a field is missing or out of range")
+
+
+def _is_entry(entry: object) -> bool:
+    match entry:
+        case (str(), int(pub), int(start), int(stop)):
+            return pub >= 0 and 0 <= start < stop <= _MAX_COUNT
+    return False

@@ -22,6 +22,12 @@ def runtime_batch(
         max_time: The longest that the batch may last, in seconds or as text such as "2h 30m".
         **settings: Passed to ``PackingEstimator``.
 
+    Returns:
+        A context manager that yields the :class:`PackingEstimator`.
+
+    Raises:
+        ValueError: If ``max_time`` is given with an existing session or batch.
+
     Example:
         >>> from qiskit import QuantumCircuit
         >>> from qiskit_aer import AerSimulator
@@ -39,6 +45,14 @@ def runtime_session(
 
     A session keeps the device between the steps of a training run, and is charged for all of that
     time, the classical work included.
+
+    Args:
+        backend: As for :func:`runtime_batch`.
+        max_time: The longest that the session may last.
+        **settings: Passed to ``PackingEstimator``.
+
+    Returns:
+        A context manager that yields the :class:`PackingEstimator`.
 
     Example:
         >>> from qiskit_aer import AerSimulator

@@ -15,10 +15,10 @@ from .._utils.arrays import Floats
 from ..transpiler.blocks import Block
 from ..transpiler.packing import Arrangement, Packer
 from ..transpiler.slots import Slot
-from .cost import Cost, Tariff, noise_factors, split_shots
+from .cost import Cost, ShotCost, noise_factors, split_shots
 from .extrapolation import extrapolated
 from .journal import Entry
-from .readings import MAX_PAULIS_PER_CIRCUIT, Basis, Measurement
+from .readings import MAX_PAULIS_PER_CIRCUIT, Basis, PauliEstimates
 
 
 class Task(NamedTuple):
@@ -29,10 +29,10 @@ class Task(NamedTuple):
     block: Block
     values: Floats
     basis: Basis
-    tariff: Tariff
+    shot_cost: ShotCost
 
 
-# For each place of an arrangement, its task, or None where it is spare.
+# For each slot of an arrangement, its task, or None where it is spare.
 Row = list[Task | None]
 
 
@@ -49,13 +49,13 @@ class JobLimits:
 class PackedJob:
     """The packed circuits of one Runtime job. Each arrangement becomes one pub."""
 
-    tariff: Tariff
+    shot_cost: ShotCost
     rows: dict[Arrangement, list[Row]] = field(default_factory=dict)
 
     @property
     def cost(self) -> Cost:
         """What running it takes."""
-        return self.tariff.job(sum(map(len, self.rows.values())))
+        return self.shot_cost.job(sum(map(len, self.rows.values())))
 
     @property
     def position(self) -> int:
@@ -96,28 +96,28 @@ class PackedJob:
 
 def pack(tasks: list[Task], packer: Packer, limits: JobLimits) -> list[PackedJob]:
     """Fill circuits with the tasks, and jobs with the circuits."""
-    queues: dict[Tariff, dict[Block, list[Task]]] = defaultdict(lambda: defaultdict(list))
+    queues: dict[ShotCost, dict[Block, list[Task]]] = defaultdict(lambda: defaultdict(list))
     for task in tasks:
-        queues[task.tariff][task.block].append(task)
+        queues[task.shot_cost][task.block].append(task)
     jobs: list[PackedJob] = []
-    for tariff, by_block in queues.items():
-        room = _circuits_per_job(tariff, limits)
+    for shot_cost, by_block in queues.items():
+        room = _circuits_per_job(shot_cost, limits)
         circuits, size = room, 0
         for arrangement, row in _rows(by_block, packer):
             # Runtime sends each Pauli as a device-wide label, and each value in base 64.
             row_size = _num_paulis(row) * (packer.device.num_qubits + 16)
             row_size += 11 * sum(len(block.columns) for block, _ in arrangement)
-            if circuits == room or size + row_size * tariff.folds > limits.bytes:
-                jobs.append(PackedJob(tariff))
+            if circuits == room or size + row_size * shot_cost.folds > limits.bytes:
+                jobs.append(PackedJob(shot_cost))
                 circuits = size = 0
             jobs[-1].rows.setdefault(arrangement, []).append(row)
-            circuits, size = circuits + 1, size + row_size * tariff.folds
+            circuits, size = circuits + 1, size + row_size * shot_cost.folds
     return jobs
 
 
 def read_results(
     result: PrimitiveResult, entries: list[Entry], shots: int
-) -> dict[str, Measurement]:
+) -> dict[str, PauliEstimates]:
     """Cut a job's results into those of its copies."""
     tables = []
     for pub in result:
@@ -137,11 +137,11 @@ def read_results(
         # Runtime reports s * raw and s * sqrt((1 - raw^2) / shots), which gives the scale s back.
         scales = np.sqrt(np.maximum(measured**2 + shots * shot_noise**2, 1)).round(9)
         tables.append(np.array([evs, stds, scales]).reshape(3, -1))
-    return {key: Measurement(*tables[pub][:, start:stop]) for key, pub, start, stop in entries}
+    return {key: PauliEstimates(*tables[pub][:, start:stop]) for key, pub, start, stop in entries}
 
 
-def _circuits_per_job(tariff: Tariff, limits: JobLimits) -> int:
-    overhead, smallest = tariff.job(0), tariff.job(1)
+def _circuits_per_job(shot_cost: ShotCost, limits: JobLimits) -> int:
+    overhead, smallest = shot_cost.job(0), shot_cost.job(1)
     if smallest.circuits > limits.circuits or smallest.shots > limits.shots:
         raise ValueError(
             f"The smallest job takes {smallest.circuits} circuits and {smallest.shots:,} shots "
@@ -149,8 +149,8 @@ def _circuits_per_job(tariff: Tariff, limits: JobLimits) -> int:
             f"max_shots_per_job is {limits.shots:,}. Raise the limit, ask for less precision, or "
             "lower resilience_level."
         )
-    by_shots = (limits.shots - overhead.shots) // tariff.shots
-    return min(limits.circuits - overhead.circuits, by_shots) // tariff.folds
+    by_shots = (limits.shots - overhead.shots) // shot_cost.shots
+    return min(limits.circuits - overhead.circuits, by_shots) // shot_cost.folds
 
 
 def _rows(by_block: dict[Block, list[Task]], packer: Packer) -> Iterator[tuple[Arrangement, Row]]:
@@ -160,9 +160,12 @@ def _rows(by_block: dict[Block, list[Task]], packer: Packer) -> Iterator[tuple[A
         block: max(len(task.basis.paulis) for task in tasks) / MAX_PAULIS_PER_CIRCUIT
         for block, tasks in by_block.items()
     }
-    for sheet in packer.arrange(counts, loads):
-        for _ in range(sheet.repeats):
-            yield sheet.arrangement, [next(waiting[block], None) for block, _ in sheet.arrangement]
+    for repeated in packer.arrange(counts, loads):
+        for _ in range(repeated.repeats):
+            yield (
+                repeated.arrangement,
+                [next(waiting[block], None) for block, _ in repeated.arrangement],
+            )
 
 
 def _num_paulis(row: Row) -> int:
@@ -170,7 +173,7 @@ def _num_paulis(row: Row) -> int:
 
 
 def _values(row: Row) -> Floats:
-    # Only the last places of a row are spare, and the first holds the same block. Its values are
+    # Only the last slots of a row are spare, and the first holds the same block. Its values are
     # sure to be in the domain of the angle expressions, as zeros are not.
     tasks = (task or row[0] for task in row)
     return np.concatenate([task.values[task.block.columns] for task in tasks if task])

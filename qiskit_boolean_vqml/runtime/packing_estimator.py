@@ -17,7 +17,7 @@ from .._utils.arrays import Seed
 from .._utils.checks import as_count, fixed_seed
 from ..transpiler.packing import Packer
 from .connection import Connection
-from .cost import Cost, Tariff
+from .cost import Cost, ShotCost
 from .dispatch import Call, Dispatcher
 from .journal import Journal
 from .packed_jobs import JobLimits, pack
@@ -47,7 +47,7 @@ class PackingEstimator(BaseEstimatorV2):
         seed: Fixes the shot noise of a local backend, which is still fresh for each pub and call.
         options: Runtime's ``EstimatorOptions``, or a dictionary of them.
         gap: The idle qubits between copies, against crosstalk.
-        max_error_ratio: Leave out places whose estimated error is more than this many times that
+        max_error_ratio: Leave out slots whose estimated error is more than this many times that
             on the device's median qubits and couplers.
         max_copies: The most copies in one circuit; 1 turns packing off.
         optimization_level: The transpiler's.
@@ -121,7 +121,7 @@ class PackingEstimator(BaseEstimatorV2):
             progress=progress,
             journal=Journal(journal),
         )
-        Tariff.of(precision, self._final_options())
+        ShotCost.of(precision, self._final_options())
         self._state = RunState(self._dispatcher)
         seed = self.options.simulator.seed_simulator if seed is None else seed
         self._rng = np.random.default_rng(seed)
@@ -143,7 +143,15 @@ class PackingEstimator(BaseEstimatorV2):
         return self._dispatcher.usage
 
     def plan(self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None) -> Cost:
-        """Return what ``run`` would submit now, without sending anything."""
+        """Return what ``run`` would submit now, without sending anything.
+
+        Args:
+            pubs: Estimator pubs, such as ``(circuit, observables, values)``.
+            precision: The standard error for pubs that set none; by default the estimator's own.
+
+        Returns:
+            The :class:`Cost`, without what the journal already holds.
+        """
         with self._state.exclusive():
             workload = self._workload(pubs, precision, self._final_options())
             unsent = self._dispatcher.sort(workload.tasks(self._state.asked))[1]
@@ -154,6 +162,13 @@ class PackingEstimator(BaseEstimatorV2):
         self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None
     ) -> PackingJob:
         """Submit all the jobs that the pubs need. The returned job's ``result`` awaits them.
+
+        Args:
+            pubs: Estimator pubs, such as ``(circuit, observables, values)``.
+            precision: The standard error for pubs that set none; by default the estimator's own.
+
+        Returns:
+            A job whose results have ``evs`` and ``stds`` in each pub's broadcast shape.
 
         Raises:
             BudgetExceededError: If they would pass ``max_shots``. Nothing is submitted then.
@@ -170,6 +185,12 @@ class PackingEstimator(BaseEstimatorV2):
 
         For None it draws one and records it, or repeats the one that the journal holds for this
         point of the run, so that an interrupted run asks for the same work again.
+
+        Args:
+            seed: The run's seed, or None.
+
+        Returns:
+            The seed to use.
         """
         with self._state.exclusive():
             if seed is None:
@@ -217,8 +238,10 @@ class PackingEstimator(BaseEstimatorV2):
     ) -> Workload:
         precision = self.precision if precision is None else precision
         coerced = [EstimatorPub.coerce(pub, precision) for pub in pubs]
-        tariffs = {each: Tariff.of(each, options) for each in {pub.precision for pub in coerced}}
-        return Workload(coerced, self.backend.name, tariffs, self._packer.compiler)
+        shot_costs = {
+            each: ShotCost.of(each, options) for each in {pub.precision for pub in coerced}
+        }
+        return Workload(coerced, self.backend.name, shot_costs, self._packer.compiler)
 
 
 def _own_options(
@@ -231,11 +254,11 @@ def _own_options(
             "options must be a dictionary or qiskit_ibm_runtime.options_models.EstimatorOptions, "
             f"got {type(options).__module__}.{type(options).__name__}."
         )
-    own = EstimatorOptions.model_copy(options, deep=True)
+    copied = EstimatorOptions.model_copy(options, deep=True)
     is_ideal = isinstance(backend, AerSimulator) and backend.options.noise_model is None
-    if is_ideal and "resilience_level" not in own.model_fields_set:
-        own.resilience_level = 0
-    return own
+    if is_ideal and "resilience_level" not in copied.model_fields_set:
+        copied.resilience_level = 0
+    return copied
 
 
 def _room(backend: BackendV2, max_copies: int | None) -> tuple[int, int]:

@@ -23,7 +23,7 @@ MAX_PAULIS_PER_CIRCUIT = 2048
 Terms = dict[Masks, float]
 
 
-class Measurement(NamedTuple):
+class PauliEstimates(NamedTuple):
     """What one copy gave for each of its Paulis. ``scales`` are readout corrections, or ones."""
 
     evs: Floats
@@ -57,7 +57,7 @@ class Copy(NamedTuple):
     weights: Floats
 
 
-class Reading:
+class PubCopies:
     """A pub as copies. Observables share a copy if they share a binding and commute qubit-wise."""
 
     def __init__(self, pub: EstimatorPub) -> None:
@@ -68,9 +68,9 @@ class Reading:
         )
         if not np.isfinite(self.values).all():
             raise ValueError("Parameter values must be finite, got NaN or infinity.")
-        terms = [_terms(each) for each in pub.observables.sparse_observables_array().ravel()]
+        terms = [_terms(item) for item in pub.observables.sparse_observables_array().ravel()]
         observable = broadcast_indices(pub.observables.shape, pub.shape)
-        self._constants = np.array([each.pop((0, 0), 0.0) for each in terms])[observable]
+        self._constants = np.array([item.pop((0, 0), 0.0) for item in terms])[observable]
         support = 0
         for x, z in set().union(*terms):
             support |= x | z
@@ -89,7 +89,9 @@ class Reading:
                 Copy(binding, basis, outputs[rows], weights) for basis, rows, weights in known[key]
             ]
 
-    def join(self, measurements: list[Measurement], shots: int, calibration_shots: int) -> DataBin:
+    def join(
+        self, measurements: list[PauliEstimates], shots: int, calibration_shots: int
+    ) -> DataBin:
         """Combine one measurement for each copy into the pub's values and standard errors.
 
         As in Runtime, ``ensemble_standard_error`` is the shot noise alone, of independent terms.
@@ -97,6 +99,11 @@ class Reading:
         evs = self._constants.copy()
         variances, plain = np.zeros((2, len(evs)))
         for copy, measured in zip(self.copies, measurements, strict=True):
+            if measured.evs.shape != (len(copy.basis.paulis),):
+                raise ValueError(
+                    f"The journal has a damaged result: {measured.evs.size} values for "
+                    f"{len(copy.basis.paulis)} Paulis. Restore the file, or start a new journal."
+                )
             terms, _, scales = (each[: copy.basis.num_terms] for each in measured)
             evs[copy.outputs] += copy.weights @ terms
             variances[copy.outputs] += _variances(copy, measured, calibration_shots)
@@ -122,11 +129,11 @@ def _terms(observable: SparseObservable) -> Terms:
 
 def _split(observables: list[Terms]) -> list[tuple[Basis, Indices, Floats]]:
     """Return each basis, the observables that use it, and their weights on its terms."""
-    groups, places = group_by_basis(frozenset().union(*observables))
+    groups, indices = group_by_basis(frozenset().union(*observables))
     weights: list[dict[int, Floats]] = [{} for _ in groups]
     for row, terms in enumerate(observables):
         for pauli, coefficient in terms.items():
-            group, column = places[pauli]
+            group, column = indices[pauli]
             if row not in weights[group]:
                 weights[group][row] = np.zeros(len(groups[group]))
             weights[group][row][column] = coefficient
@@ -152,7 +159,7 @@ def _basis(terms: tuple[Masks, ...], has_sums: bool) -> Basis:
     return Basis(paulis, len(terms), products, ",".join(f"{x:x}:{z:x}" for x, z in paulis).encode())
 
 
-def _variances(copy: Copy, measured: Measurement, calibration_shots: int) -> Floats:
+def _variances(copy: Copy, measured: PauliEstimates, calibration_shots: int) -> Floats:
     """Runtime adds the variances of terms, which is wrong for terms read from the same shots."""
     evs, stds, scales = (each[: copy.basis.num_terms] for each in measured)
     # A readout correction is itself measured, with an error that Runtime leaves out.

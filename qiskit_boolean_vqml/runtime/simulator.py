@@ -122,11 +122,11 @@ class SplittingSimulator(AerSimulator):
             noise = self._noise.on(moves, piece)
             wires = [moves.get(qubit, qubit) for qubit in range(piece.num_qubits)]
             piece = piece.copy_empty_like().compose(piece, wires)
-        own = {parameter: binds[parameter] for parameter in piece.parameters}
+        values = {parameter: binds[parameter] for parameter in piece.parameters}
         result = simulator.run(
             [piece],
-            parameter_binds=[own] if own else None,
-            shots=shots if own else shots * num_bindings,
+            parameter_binds=[values] if values else None,
+            shots=shots if values else shots * num_bindings,
             seed_simulator=int(rng.integers(2**31)),
             noise_model=noise,
             method=method,
@@ -171,8 +171,8 @@ class _LocalNoise:
         names = {name for gate in piece.data for name in (gate.name, gate.label)}
 
         def moved(errors: dict[tuple[int, ...], Any]) -> dict[tuple[int, ...], Any]:
-            inside = (at for at in errors if moves.keys() >= set(at))
-            return {tuple(moves[qubit] for qubit in at): errors[at] for at in inside}
+            inside = (qubits for qubits in errors if moves.keys() >= set(qubits))
+            return {tuple(moves[qubit] for qubit in qubits): errors[qubits] for qubits in inside}
 
         local = copy.copy(model)
         local._default_quantum_errors = dict(model._default_quantum_errors)
@@ -186,13 +186,13 @@ class _LocalNoise:
             return local
         # A kept model keeps its errors alive, so their identities stay unique.
         key = tuple(
-            (name, at, id(error))
+            (name, qubits, id(error))
             for name, errors in [
                 *local._local_quantum_errors.items(),
                 ("everywhere", local._default_quantum_errors),
                 ("readout", {None: local._default_readout_error} | local._local_readout_errors),
             ]
-            for at, error in errors.items()
+            for qubits, error in errors.items()
         )
         if len(self._serialized) >= _MAX_KEPT_MODELS:
             self._serialized.clear()
@@ -210,12 +210,12 @@ def _method(num_qubits: int, noisy: bool) -> str:
 def _along_a_chain(qubits: frozenset[int], piece: QuantumCircuit) -> dict[int, int]:
     """Renumber qubits so that partners are close: a line winds through a device's own numbers."""
     numbers = sorted(qubits)
-    place = {piece.qubits[number]: index for index, number in enumerate(numbers)}
+    index_of = {piece.qubits[number]: index for index, number in enumerate(numbers)}
     links = np.zeros((len(numbers), len(numbers)), dtype=bool)
     for gate in piece.data:
-        places = [place[qubit] for qubit in gate.qubits]
-        if len(places) > 1:
-            links[np.ix_(places, places)] = True
+        indices = [index_of[qubit] for qubit in gate.qubits]
+        if len(indices) > 1:
+            links[np.ix_(indices, indices)] = True
     order = reverse_cuthill_mckee(csr_array(links), symmetric_mode=True)
     return {numbers[old]: new for old, new in zip(order, numbers, strict=True)}
 
@@ -230,7 +230,7 @@ def _pieces(
         for gate in circuit.data
         if gate.name != "barrier"
     ]
-    pairs = [(at[0], other) for _, at in gates for other in at[1:]]
+    pairs = [(wires[0], other) for _, wires in gates for other in wires[1:]]
     groups: list[set[int]] = []
     for group in sorted(rx.connected_components(interaction_graph(len(index), pairs)), key=len):
         if watched is not None and watched.isdisjoint(group):
@@ -241,9 +241,9 @@ def _pieces(
             groups.append(group)
     group_of = {qubit: number for number, group in enumerate(groups) for qubit in group}
     contents: list[list[CircuitInstruction]] = [[] for _ in groups]
-    for gate, at in gates:
-        if at[0] in group_of:
-            contents[group_of[at[0]]].append(gate)
+    for gate, wires in gates:
+        if wires[0] in group_of:
+            contents[group_of[wires[0]]].append(gate)
     pieces = []
     for group, content in zip(groups, contents, strict=True):
         clbits = list(dict.fromkeys(clbit for gate in content for clbit in gate.clbits))

@@ -10,20 +10,20 @@ from qiskit.primitives import PrimitiveResult, PubResult
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
 from ..transpiler.blocks import Block, BlockCompiler
-from .cost import Tariff
+from .cost import ShotCost
 from .fingerprint import fingerprint
 from .packed_jobs import Task
-from .readings import Measurement, Reading
+from .readings import PauliEstimates, PubCopies
 
 MAX_VALUES = 50_000_000
 MAX_BINDINGS = 2_000_000
 
 
 @dataclass(frozen=True)
-class _Request:
+class _PubWork:
     pub: EstimatorPub
-    reading: Reading
-    tariff: Tariff
+    reading: PubCopies
+    shot_cost: ShotCost
     block: Block | None
     digests: list[str]
 
@@ -35,7 +35,7 @@ class Workload:
         self,
         pubs: list[EstimatorPub],
         backend_name: str,
-        tariffs: dict[float | None, Tariff],
+        shot_costs: dict[float | None, ShotCost],
         compiler: BlockCompiler,
     ) -> None:
         _check_size(pubs)
@@ -48,15 +48,15 @@ class Workload:
                     bare = bare.remove_final_measurements(inplace=False)
                 circuits[id(pub.circuit)] = bare, fingerprint(bare)
             circuit, gates = circuits[id(pub.circuit)]
-            reading, tariff = Reading(pub), tariffs[pub.precision]
-            context = hashlib.sha256(gates + tariff.text + backend_name.encode()).digest()
+            reading, shot_cost = PubCopies(pub), shot_costs[pub.precision]
+            context = hashlib.sha256(gates + shot_cost.text + backend_name.encode()).digest()
             values = [context + (row + 0.0).tobytes() for row in reading.values]
             digests = [
                 hashlib.sha256(values[copy.binding] + copy.basis.text).hexdigest()[:32]
                 for copy in reading.copies
             ]
             block = compiler.block(circuit, gates, reading.qubits) if digests else None
-            self._requests.append(_Request(pub, reading, tariff, block, digests))
+            self._requests.append(_PubWork(pub, reading, shot_cost, block, digests))
 
     def tasks(self, asked: Counter[str]) -> list[Task]:
         """Key each copy by its digest and by how often that has been ``asked`` before."""
@@ -70,22 +70,24 @@ class Workload:
                 values = request.reading.values[copy.binding]
                 key = f"{digest}-{count}"
                 tasks.append(
-                    Task(key, len(tasks), request.block, values, copy.basis, request.tariff)
+                    Task(key, len(tasks), request.block, values, copy.basis, request.shot_cost)
                 )
         return tasks
 
-    def result(self, measurements: Iterable[Measurement]) -> PrimitiveResult[PubResult]:
+    def result(self, measurements: Iterable[PauliEstimates]) -> PrimitiveResult[PubResult]:
         """Join one measurement for each task into the callers' shapes and order."""
         remaining = iter(measurements)
         results = []
         for request in self._requests:
-            own = [next(remaining) for _ in request.digests]
+            estimates = [next(remaining) for _ in request.digests]
             metadata = {
-                "shots": request.tariff.shots,
-                "target_precision": request.pub.precision or request.tariff.requested**-0.5,
+                "shots": request.shot_cost.shots,
+                "target_precision": request.pub.precision or request.shot_cost.requested**-0.5,
                 "circuit_metadata": request.pub.circuit.metadata,
             }
-            data = request.reading.join(own, request.tariff.shots, request.tariff.calibration_shots)
+            data = request.reading.join(
+                estimates, request.shot_cost.shots, request.shot_cost.calibration_shots
+            )
             results.append(PubResult(data, metadata))
         return PrimitiveResult(results, metadata={"version": 2})
 

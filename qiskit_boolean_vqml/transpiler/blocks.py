@@ -1,4 +1,4 @@
-"""Transpile a circuit once, into a form that fits many places on a device."""
+"""Transpile a circuit once, into a form that fits many slots on a device."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -24,10 +24,10 @@ class Block:
     """A circuit in the device's gates, on as few qubits as it needs.
 
     Attributes:
-        circuit: The gates. Their direction is settled once the block has a place.
+        circuit: The gates. Their direction is settled once the block has a slot.
         columns: For each of its parameters, the index among the logical circuit's.
         outputs: For each logical qubit in use, the block's qubit that holds it at the end.
-        footprint: What it asks of a place on the device.
+        footprint: What it asks of a slot on the device.
     """
 
     circuit: QuantumCircuit
@@ -67,17 +67,19 @@ class BlockCompiler:
         single = [name for name in self._basis if name not in _ENTANGLERS]
         oriented = packed.copy_empty_like()
         for gate in packed.data:
-            at = _indices(packed, gate.qubits)
-            if gate.name not in _ENTANGLERS or self._target.instruction_supported(gate.name, at):
+            qubits = _indices(packed, gate.qubits)
+            if gate.name not in _ENTANGLERS or self._target.instruction_supported(
+                gate.name, qubits
+            ):
                 oriented._append(gate)
                 continue
             native, pair = next(
                 (name, pair)
                 for name in (gate.name, *_ENTANGLERS)
                 for pair in ((0, 1), (1, 0))
-                if self._target.instruction_supported(name, (at[pair[0]], at[pair[1]]))
+                if self._target.instruction_supported(name, (qubits[pair[0]], qubits[pair[1]]))
             )
-            oriented.compose(_rewrite(gate.name, (*single, native), pair), at, inplace=True)
+            oriented.compose(_rewrite(gate.name, (*single, native), pair), qubits, inplace=True)
         return Optimize1qGatesDecomposition(single)(oriented)
 
     def _compile(self, circuit: QuantumCircuit, used: tuple[int, ...]) -> Block:
@@ -117,7 +119,7 @@ class BlockCompiler:
 
     @cached_property
     def _translator(self) -> PassManager:
-        # Without routing, the optimizer leaves swaps in place, so a path stays a path.
+        # Without routing, the optimizer leaves swaps in slot, so a path stays a path.
         return generate_preset_pass_manager(
             self._level, basis_gates=self._basis, routing_method="none", seed_transpiler=0
         )

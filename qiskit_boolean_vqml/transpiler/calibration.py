@@ -48,8 +48,8 @@ class Calibration:
         """Each qubit's neighbours over working couplers, padded with the qubit itself."""
         linked = np.isfinite(self.coupler)
         order = np.argsort(~linked, axis=1, kind="stable")[:, : max(1, linked.sum(axis=1).max())]
-        own = np.arange(self.num_qubits)[:, None]
-        return np.where(linked[own, order], order, own)
+        qubits = np.arange(self.num_qubits)[:, None]
+        return np.where(linked[qubits, order], order, qubits)
 
     @cached_property
     def graph(self) -> rx.PyGraph:
@@ -68,7 +68,7 @@ class Calibration:
 
 
 def _costs(target: Target, names: list[str], shape: tuple[int, ...]) -> Floats:
-    """Return the cost of the best of the named instructions at each place."""
+    """Return the cost of the best of the named instructions on each qubit or pair."""
     if not names or any(None in target[name] for name in names):
         return np.zeros(shape)
     errors = np.ones(shape)

@@ -83,7 +83,9 @@ class LineLayout(AnalysisPass):
             line = _best_line(self.target, len(order), np.maximum(gates, 1), measured)
         except ValueError as error:
             raise TranspilerError(str(error)) from None
-        layout = Layout({dag.qubits[qubit]: at for qubit, at in zip(order, line, strict=True)})
+        layout = Layout(
+            {dag.qubits[qubit]: physical for qubit, physical in zip(order, line, strict=True)}
+        )
         for register in dag.qregs.values():
             layout.add_register(register)
         self.property_set["layout"] = layout

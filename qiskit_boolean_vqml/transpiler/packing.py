@@ -16,7 +16,7 @@ Demands = tuple[tuple[Footprint, int], ...]
 
 
 @dataclass(frozen=True)
-class Sheet:
+class RepeatedArrangement:
     """Blocks side by side, and how many circuits repeat that arrangement with other values."""
 
     arrangement: Arrangement
@@ -43,28 +43,30 @@ class Packer:
         self._fill = lru_cache(1024)(self._slots.fill)
         self.circuit = lru_cache(256)(self._join)
 
-    def arrange(self, counts: dict[Block, int], loads: dict[Block, float]) -> list[Sheet]:
-        """Give every copy a place. The last circuit of a sheet may have places to spare.
+    def arrange(
+        self, counts: dict[Block, int], loads: dict[Block, float]
+    ) -> list[RepeatedArrangement]:
+        """Give every copy a slot. The last circuit of an arrangement may have slots to spare.
 
         ``loads`` is the share that one copy takes of whatever else limits a circuit, at most 1.
         """
-        sheets = self._arrange(counts, loads, dense=False)
-        if _num_circuits(sheets) == 1:
-            return sheets
+        arrangements = self._arrange(counts, loads, dense=False)
+        if _num_circuits(arrangements) == 1:
+            return arrangements
         # The best qubits are preferred unless packing tightly saves a circuit.
-        return min(sheets, self._arrange(counts, loads, dense=True), key=_num_circuits)
+        return min(arrangements, self._arrange(counts, loads, dense=True), key=_num_circuits)
 
     def _arrange(
         self, counts: dict[Block, int], loads: dict[Block, float], dense: bool
-    ) -> list[Sheet]:
+    ) -> list[RepeatedArrangement]:
         # Wide blocks go first, so that narrow ones can fill what they leave.
         order = sorted(counts, key=lambda block: -block.footprint.num_qubits)
         left = {block: counts[block] for block in order}
-        sheets = []
+        arrangements = []
         while left:
             placed = dict(zip(left, self._fill(self._demands(left, loads), dense), strict=False))
             if len(left) == 1:
-                # One arrangement serves to the end, on no more of its places than that needs.
+                # One arrangement serves to the end, on no more of its slots than that needs.
                 [(block, slots)] = placed.items()
                 repeats = math.ceil(left[block] / len(slots))
                 placed[block] = slots[: math.ceil(left[block] / repeats)]
@@ -75,8 +77,8 @@ class Packer:
                 if left[block] <= 0:
                     del left[block]
             arrangement = tuple((block, slot) for block, slots in placed.items() for slot in slots)
-            sheets.append(Sheet(arrangement, repeats))
-        return sheets
+            arrangements.append(RepeatedArrangement(arrangement, repeats))
+        return arrangements
 
     def _demands(self, left: dict[Block, int], loads: dict[Block, float]) -> Demands:
         """List no more copies than one circuit could hold, so that like requests hit the cache."""
@@ -96,11 +98,11 @@ class Packer:
         start = 0
         for block, slot in arrangement:
             stop = start + len(block.columns)
-            own = block.circuit.assign_parameters(parameters[start:stop])
-            packed.compose(own, slot, inplace=True, copy=False)
+            renamed = block.circuit.assign_parameters(parameters[start:stop])
+            packed.compose(renamed, slot, inplace=True, copy=False)
             start = stop
         return self.compiler.orient(packed)
 
 
-def _num_circuits(sheets: list[Sheet]) -> int:
-    return sum(sheet.repeats for sheet in sheets)
+def _num_circuits(arrangements: list[RepeatedArrangement]) -> int:
+    return sum(repeated.repeats for repeated in arrangements)

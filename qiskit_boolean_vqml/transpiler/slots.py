@@ -1,4 +1,4 @@
-"""Find disjoint, low-error places on a device for small circuits."""
+"""Find disjoint, low-error slots on a device for small circuits."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ Edges = tuple[tuple[int, int], ...]
 
 @dataclass(frozen=True)
 class Footprint:
-    """What a circuit asks of a place.
+    """What a circuit asks of a slot.
 
     Attributes:
         num_qubits: Its width.
@@ -38,13 +38,15 @@ class Footprint:
     @cached_property
     def graph(self) -> rx.PyGraph:
         """The couplers that it needs."""
-        return interaction_graph(self.num_qubits, [at for at, _ in self.pulses if len(at) == 2])
+        return interaction_graph(
+            self.num_qubits, [qubits for qubits, _ in self.pulses if len(qubits) == 2]
+        )
 
 
 class SlotFinder:
     """Places circuits at least ``gap`` idle qubits apart.
 
-    Beyond the first, a place is taken only if its error is at most ``max_error_ratio`` times that
+    Beyond the first, a slot is taken only if its error is at most ``max_error_ratio`` times that
     of the same circuit on qubits and couplers of the device's median quality.
     """
 
@@ -65,9 +67,9 @@ class SlotFinder:
         )
 
     def fill(self, demands: Iterable[tuple[Footprint, int]], dense: bool) -> list[list[Slot]]:
-        """Find up to the given number of places for each footprint in turn, the best first.
+        """Find up to the given number of slots for each footprint in turn, the best first.
 
-        With ``dense``, each next place is the one that blocks the fewest qubits, rather than the
+        With ``dense``, each next slot is the one that blocks the fewest qubits, rather than the
         one with the lowest error. The list ends where the device is full.
         """
         free = self.device.alive.copy()
@@ -102,15 +104,15 @@ class SlotFinder:
         slot = np.full(size, -1)
         free = free.copy()
         for qubits, edges in self._parts(footprint):
-            places = self._candidates(len(qubits), edges, free)
-            costs = self._costs(footprint, places, qubits)
-            places, costs = places[costs <= limit], costs[costs <= limit]
-            if not len(places):
+            slots = self._candidates(len(qubits), edges, free)
+            costs = self._costs(footprint, slots, qubits)
+            slots, costs = slots[costs <= limit], costs[costs <= limit]
+            if not len(slots):
                 return None
-            blocked = (self._near[places].any(axis=1) & free).sum(axis=1) if dense else 0 * costs
+            blocked = (self._near[slots].any(axis=1) & free).sum(axis=1) if dense else 0 * costs
             best = np.lexsort((costs, blocked))[0]
-            slot[qubits] = places[best]
-            free[places[best]] = False
+            slot[qubits] = slots[best]
+            free[slots[best]] = False
             limit -= costs[best]
         return tuple(slot.tolist())
 
@@ -132,14 +134,14 @@ class SlotFinder:
         return parts
 
     def _candidates(self, size: int, edges: Edges | None, free: np.ndarray) -> Indices:
-        places, complete = self._search(size, edges, self.device.alive.tobytes())
-        places = places[free[places].all(axis=1)]
-        if len(places) or complete:
-            return places
+        slots, complete = self._search(size, edges, self.device.alive.tobytes())
+        slots = slots[free[slots].all(axis=1)]
+        if len(slots) or complete:
+            return slots
         return self._search(size, edges, free.tobytes())[0]
 
     def _search_free(self, size: int, edges: Edges | None, mask: bytes) -> tuple[Indices, bool]:
-        """Return places for one piece, and whether they are all that there are."""
+        """Return slots for one piece, and whether they are all that there are."""
         free = np.frombuffer(mask, dtype=bool)
         if edges is None:
             beam = max(1, _SEARCH_EFFORT // self.device.neighbours.shape[1])
@@ -154,25 +156,25 @@ class SlotFinder:
             id_order=False,
             call_limit=20 * _SEARCH_EFFORT,
         )
-        places = [
+        slots = [
             [region[node] for node in sorted(match, key=match.__getitem__)]
             for match in islice(matches, _MAX_CANDIDATES)
         ]
-        return np.array(places, dtype=np.int64).reshape(-1, size), False
+        return np.array(slots, dtype=np.int64).reshape(-1, size), False
 
     def _costs(
-        self, footprint: Footprint, places: Indices, qubits: list[int] | None = None
+        self, footprint: Footprint, slots: Indices, qubits: list[int] | None = None
     ) -> Floats:
         """Return the cost of the gates on ``qubits`` (all, by default) at each of ``places``."""
-        column = dict(zip(qubits or range(footprint.num_qubits), places.T, strict=True))
-        costs = self.device.readout[places].sum(axis=1)
-        for at, count in footprint.pulses:
-            if at[0] in column:
-                table = self.device.gate if len(at) == 1 else self.device.coupler
-                costs += count * table[tuple(column[qubit] for qubit in at)]
+        column = dict(zip(qubits or range(footprint.num_qubits), slots.T, strict=True))
+        costs = self.device.readout[slots].sum(axis=1)
+        for wires, count in footprint.pulses:
+            if wires[0] in column:
+                table = self.device.gate if len(wires) == 1 else self.device.coupler
+                costs += count * table[tuple(column[qubit] for qubit in wires)]
         return costs
 
     def _typical_cost(self, footprint: Footprint) -> float:
-        gates = sum(count * self._typical[len(at)] for at, count in footprint.pulses)
+        gates = sum(count * self._typical[len(qubits)] for qubits, count in footprint.pulses)
         # The floor keeps an infinite ratio meaningful on a device that reports no errors.
         return max(footprint.num_qubits * self._typical[0] + gates, 1e-12)

@@ -33,6 +33,9 @@ def plot_layout(
         layout: Physical qubits, such as ``line_layout`` gives; a list of such lists, one for each
             circuit; or a transpiled circuit.
         ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
     """
     target = getattr(device, "target", device)
     if not isinstance(target, Target):

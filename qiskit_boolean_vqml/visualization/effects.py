@@ -31,6 +31,9 @@ def plot_spectrum(
         output: Which of an estimator's decision values to draw.
         top: How many terms to draw: those that are strongest in either function.
         ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
     """
     if hasattr(model, "encoder_"):
         names = list(model.encoder_.get_feature_names_out() if names is None else names) or None
@@ -51,16 +54,20 @@ def plot_spectrum(
     if len(bits) != model.num_bits:
         raise ValueError(f"names must name each of the {model.num_bits} bits, got {len(bits)}.")
 
-    candidates = {term for one in spectra.values() for term in one.strongest(as_count(top, "top"))}
-    terms = sorted(candidates, key=lambda t: (-max(abs(one[t]) for one in spectra.values()), t))
+    candidates = {
+        term for spectrum in spectra.values() for term in spectrum.strongest(as_count(top, "top"))
+    }
+    terms = sorted(
+        candidates, key=lambda t: (-max(abs(spectrum[t]) for spectrum in spectra.values()), t)
+    )
     terms = terms[:top]
     labels = [" · ".join(shorten(bits[bit], 24) for bit in term) or "constant" for term in terms]
     labels = [shorten(label, 72) for label in labels]
     ax = axes_or_new(ax, 5 + 0.07 * max(map(len, labels), default=0), 1.5 + 0.3 * len(terms))
     height = 0.8 / len(spectra)
     for index, (role, spectrum) in enumerate(spectra.items()):
-        places = np.arange(len(terms)) - 0.4 + (index + 0.5) * height
-        ax.barh(places, [spectrum[term] for term in terms], height, label=role)
+        indices = np.arange(len(terms)) - 0.4 + (index + 0.5) * height
+        ax.barh(indices, [spectrum[term] for term in terms], height, label=role)
     _label_rows(ax, labels)
     ax.axvline(0, color="0.3", linewidth=0.8)
     ax.set_xlabel("Fourier coefficient (a bit of 1 counts as \N{MINUS SIGN}1)")
@@ -76,6 +83,9 @@ def plot_influences(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axe
         model: A fitted estimator, a ``FourierSpectrum`` or an ``Explanation``.
         top: How many columns to draw, the most influential first.
         ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
     """
     explanation = _explained(model)
     totals = explanation.influences.head(as_count(top, "top"))
@@ -101,6 +111,9 @@ def plot_interactions(model: Any, *, top: int = 20, ax: Axes | None = None) -> A
         model: A fitted estimator, a ``FourierSpectrum`` or an ``Explanation``.
         top: How many columns to draw: those that interact most, in the table's order.
         ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
     """
     explanation = _explained(model)
     involved = dict.fromkeys(explanation.columns, 0.0)

@@ -16,6 +16,9 @@ def plot_history(result: Any, *, ax: Axes | None = None) -> Axes:
         result: What ``train`` returned, an estimator fitted by the variational solver, or a
             sequence of losses.
         ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
     """
     history = getattr(result, "history_", getattr(result, "history", result))
     try:

@@ -13,7 +13,7 @@ from qiskit_boolean_vqml.engine.expectations import statevectors
 from qiskit_boolean_vqml.engine.frontend.reader import read_circuit, shift_frequencies
 from qiskit_boolean_vqml.engine.frontend.tape import PARTIAL_SWAP
 from qiskit_boolean_vqml.engine.plans import resources
-from qiskit_boolean_vqml.engine.plans.light_cone import Request
+from qiskit_boolean_vqml.engine.plans.light_cone import MeasuredTape
 from qiskit_boolean_vqml.engine.plans.planner import planner_for
 from tests.random_circuits import (
     STANDARD_GATES,
@@ -26,9 +26,11 @@ PLANS = ["operator", "sweep", "statevector"]
 
 
 def bind(name, circuit, inputs, weights, paulis, rows, outputs=1, members=1):
-    request = Request.of(read_circuit(circuit, inputs, weights), letters_of(paulis), outputs)
-    plan = getattr(planner_for(request), name).compiled()
-    return Batch(plan, rows[:, plan.measurement.inputs], members)
+    measured_tape = MeasuredTape.of(
+        read_circuit(circuit, inputs, weights), letters_of(paulis), outputs
+    )
+    plan = getattr(planner_for(measured_tape), name).compiled()
+    return Batch(plan, rows[:, plan.cone.inputs], members)
 
 
 def assert_matches_qiskit(name, circuit, inputs, weights, paulis, rng, outputs=1, members=1):

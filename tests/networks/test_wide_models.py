@@ -151,6 +151,6 @@ def test_term_by_term_sweeps_equal_the_operator():
     qnn, weights = line_model(4, "linear")
     spectrum = qnn.spectrum(weights)
     masks = cube(12)[::7]
-    swept = reader_for(qnn.measured.request).coefficients(weights[None], masks)[0]
+    swept = reader_for(qnn.measured.measured_tape).coefficients(weights[None], masks)[0]
     expected = [spectrum[tuple(np.flatnonzero(mask).tolist())] for mask in masks]
     np.testing.assert_allclose(swept, expected, atol=1e-13)

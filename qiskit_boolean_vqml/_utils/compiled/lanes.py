@@ -166,11 +166,13 @@ def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 def _define_arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
     def result_type(left: Any, right: Any) -> Any:
-        vectors = [one for one in (left, right) if isinstance(one, LanesType)]
+        vectors = [operand for operand in (left, right) if isinstance(operand, LanesType)]
         return vectors[0] if vectors and {left, right} <= {vectors[0], types.float64} else None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right = (_broadcast(builder, one, signature.return_type.width) for one in args)
+        left, right = (
+            _broadcast(builder, operand, signature.return_type.width) for operand in args
+        )
         # Fused multiply-adds only: reordering sums would undo the rounding in sine_and_cosine.
         return getattr(builder, instruction)(left, right, flags=("contract",))
 

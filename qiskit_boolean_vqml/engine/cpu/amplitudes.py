@@ -26,7 +26,7 @@ def _nth_with_qubit_zero(n: int, read: int) -> int:
 
 
 @routine
-def _turn(registers: Registers, i: int, j: int, w: Lanes, x: Lanes, y: Lanes, z: Lanes) -> None:
+def _rotate(registers: Registers, i: int, j: int, w: Lanes, x: Lanes, y: Lanes, z: Lanes) -> None:
     ar, ai, br, bi = registers[i], registers[i + 1], registers[j], registers[j + 1]
     registers[i] = w * ar + z * ai - y * br + x * bi
     registers[i + 1] = w * ai - z * ar - y * bi - x * br
@@ -42,14 +42,14 @@ def apply_quaternion(
     w, x, y, z = values[gate], values[gate + 1], values[gate + 2], values[gate + 3]
     for n in range(size >> 1):
         low = _nth_with_qubit_zero(n, read)
-        _turn(values, state + 2 * low, state + 2 * (low ^ flip), w, x, y, z)
+        _rotate(values, state + 2 * low, state + 2 * (low ^ flip), w, x, y, z)
 
 
 @routine
 def reverse_quaternion(
-    values: Registers, slopes: Registers, state: int, size: int, flip: int, read: int, gate: int
+    values: Registers, adjoints: Registers, state: int, size: int, flip: int, read: int, gate: int
 ) -> None:
-    """Undo a one-qubit gate, and add the slope along the unit sphere to its quaternion."""
+    """Undo a one-qubit gate, and add the adjoint along the unit sphere to its quaternion."""
     w, x, y, z = values[gate], values[gate + 1], values[gate + 2], values[gate + 3]
     minus_x, minus_y, minus_z = -1.0 * x, -1.0 * y, -1.0 * z
     about_x = about_y = about_z = filled(values, 0.0)
@@ -57,16 +57,16 @@ def reverse_quaternion(
         low = _nth_with_qubit_zero(n, read)
         i, j = state + 2 * low, state + 2 * (low ^ flip)
         ar, ai, br, bi = values[i], values[i + 1], values[j], values[j + 1]
-        pr, pi, qr, qi = slopes[i], slopes[i + 1], slopes[j], slopes[j + 1]
+        pr, pi, qr, qi = adjoints[i], adjoints[i + 1], adjoints[j], adjoints[j + 1]
         about_x += pr * bi - pi * br + qr * ai - qi * ar
         about_y += qr * ar + qi * ai - pr * br - pi * bi
         about_z += pr * ai - pi * ar - qr * bi + qi * br
-        _turn(values, i, j, w, minus_x, minus_y, minus_z)
-        _turn(slopes, i, j, w, minus_x, minus_y, minus_z)
-    slopes[gate] -= about_x * x + about_y * y + about_z * z
-    slopes[gate + 1] += about_x * w + about_y * z - about_z * y
-    slopes[gate + 2] += about_y * w + about_z * x - about_x * z
-    slopes[gate + 3] += about_z * w + about_x * y - about_y * x
+        _rotate(values, i, j, w, minus_x, minus_y, minus_z)
+        _rotate(adjoints, i, j, w, minus_x, minus_y, minus_z)
+    adjoints[gate] -= about_x * x + about_y * y + about_z * z
+    adjoints[gate + 1] += about_x * w + about_y * z - about_z * y
+    adjoints[gate + 2] += about_y * w + about_z * x - about_x * z
+    adjoints[gate + 3] += about_z * w + about_x * y - about_y * x
 
 
 @routine
@@ -132,22 +132,22 @@ def overlaps(
 @routine
 def reverse_overlaps(
     values: Registers,
-    slopes: Registers,
+    adjoints: Registers,
     state: int,
     size: int,
     flip: int,
     imaginary: int,
     buffer: int,
 ) -> None:
-    """Move the buffer's slopes to the state, which leaves the buffer free for its next use."""
+    """Move the buffer's adjoints to the state, which leaves the buffer free for its next use."""
     sign = 1.0 - 2.0 * imaginary
     for n in range(size):
         i, j = state + 2 * n, state + 2 * (n ^ flip)
-        # Terms n and n ^ flip have equal slopes, or opposite ones for imaginary parts.
-        slope = 2.0 * slopes[buffer + n]
-        slopes[i + imaginary] += slope * values[j]
-        slopes[i + 1 - imaginary] += sign * slope * values[j + 1]
-        slopes[buffer + n] = filled(slopes, 0.0)
+        # Terms n and n ^ flip have equal adjoints, or opposite ones for imaginary parts.
+        adjoint = 2.0 * adjoints[buffer + n]
+        adjoints[i + imaginary] += adjoint * values[j]
+        adjoints[i + 1 - imaginary] += sign * adjoint * values[j + 1]
+        adjoints[buffer + n] = filled(adjoints, 0.0)
 
 
 @routine
@@ -160,11 +160,11 @@ def signed_sum(values: Registers, buffer: int, size: int, mask: int, result: int
 
 
 @routine
-def reverse_signed_sum(slopes: Registers, buffer: int, size: int, mask: int, result: int) -> None:
-    """Spread a signed sum's slope over the buffer."""
-    slope = slopes[result]
+def reverse_signed_sum(adjoints: Registers, buffer: int, size: int, mask: int, result: int) -> None:
+    """Spread a signed sum's adjoint over the buffer."""
+    adjoint = adjoints[result]
     for n in range(size):
-        slopes[buffer + n] += _sign(n & mask) * slope
+        adjoints[buffer + n] += _sign(n & mask) * adjoint
 
 
 @routine

@@ -1,7 +1,7 @@
 """The two compiled entry points: one with rows in the lanes, one with members in the lanes.
 
 Both work on ``table``, shaped (members x outputs, rows). They fill it with outputs, or read a
-loss's slopes from it and add the loss's gradient to ``gradient``, or do both with the loss between.
+loss's derivatives from it and add its gradient to ``gradient``, or do both with the loss between.
 """
 
 from typing import NamedTuple
@@ -58,7 +58,7 @@ def run_rows(
     width, size = len(lanes), program.num_shared + program.num_registers
     memory = np.empty((program.num_saved + (size if mode == VALUES else 2 * size)) * width + 8)
     values = as_registers(memory, program.num_shared, lanes)
-    slopes = as_registers(memory, program.num_shared + size + program.num_saved, lanes)
+    adjoints = as_registers(memory, program.num_shared + size + program.num_saved, lanes)
     num_bits, num_outputs = rows.bits.shape[1], len(table) // len(parameters)
     first_output = num_bits + rows.reals.shape[1]
     zero, end = int(np.int64(0)), len(program.operations)  # a literal 0 would compile twice
@@ -72,7 +72,7 @@ def run_rows(
                     values[-2 - index] = filled(values, parameters[member, index])
                 run(program, zero, program.body_start, values)
                 if mode != VALUES:
-                    clear(slopes, -program.num_shared, zero)
+                    clear(adjoints, -program.num_shared, zero)
             for lane in range(width):
                 row = block + lane if lane < count else block
                 for column in range(num_bits):
@@ -90,19 +90,19 @@ def run_rows(
                 continue
             if mode == LOSS:
                 loss += replace_by_cotangent(targets, table, block, block + count)
-            clear(slopes, zero, program.num_registers)
+            clear(adjoints, zero, program.num_registers)
             for output in range(num_outputs):
                 for lane in range(count):
-                    slopes[first_output + output, lane] = table[
+                    adjoints[first_output + output, lane] = table[
                         member * num_outputs + output, block + lane
                     ]
-            reverse(program, program.reverse_stop, end, values, slopes)
+            reverse(program, program.reverse_stop, end, values, adjoints)
             if mode == JACOBIAN or block + count == last_row:
-                reverse(program, zero, program.body_start, values, slopes)
+                reverse(program, zero, program.body_start, values, adjoints)
                 for lane in range(count if mode == JACOBIAN else width):
-                    place = member * table.shape[1] + block + lane if mode == JACOBIAN else member
+                    target = member * table.shape[1] + block + lane if mode == JACOBIAN else member
                     for index in range(gradient.shape[1]):
-                        gradient[place, index] += slopes[-2 - index, lane]
+                        gradient[target, index] += adjoints[-2 - index, lane]
     memory[0] = 0.0  # numba frees an array after its last mention
     return loss
 
@@ -124,7 +124,7 @@ def run_operator(
     width, size = len(lanes), program.num_shared + program.num_registers
     memory = np.empty((program.num_saved + (size if mode == VALUES else 2 * size)) * width + 8)
     values = as_registers(memory, program.num_shared, lanes)
-    slopes = as_registers(memory, program.num_shared + size + program.num_saved, lanes)
+    adjoints = as_registers(memory, program.num_shared + size + program.num_saved, lanes)
     zero, end = int(np.int64(0)), len(program.operations)  # a literal 0 would compile twice
     loss = 0.0
     for block in range(first_member, last_member, width):
@@ -142,12 +142,12 @@ def run_operator(
             continue
         if mode == LOSS:
             loss += replace_by_cotangent(targets, table, first_row, last_row)
-        clear(slopes, -program.num_shared, program.num_registers)
-        _reverse_contraction(contraction, slopes, table, block, count, first_row, last_row)
-        reverse(program, zero, end, values, slopes)
+        clear(adjoints, -program.num_shared, program.num_registers)
+        _reverse_contraction(contraction, adjoints, table, block, count, first_row, last_row)
+        reverse(program, zero, end, values, adjoints)
         for lane in range(count):
             for index in range(parameters.shape[1]):
-                gradient[block + lane, index] = slopes[-2 - index, lane]
+                gradient[block + lane, index] = adjoints[-2 - index, lane]
     memory[0] = 0.0  # numba frees an array after its last mention
     return loss
 
@@ -188,7 +188,7 @@ def _contract(
 @routine
 def _reverse_contraction(
     contraction: Contraction,
-    slopes: Registers,
+    adjoints: Registers,
     table: Floats,
     member: int,
     count: int,
@@ -199,19 +199,19 @@ def _reverse_contraction(
     output = first + len(sources) - 1
     for row in range(first_row, last_row):
         # Built as a whole: a vector load would stall behind stores to single lanes.
-        given = filled(slopes, 0.0)
+        given = filled(adjoints, 0.0)
         for lane in range(count):
             given = with_lane(given, lane, table[member + lane, row])
-        slopes[output] += given
-        # A level's slopes go back only when the next row no longer shares it.
+        adjoints[output] += given
+        # A level's derivatives go back only when the next row no longer shares it.
         shared = _shared_levels(codes, row, row + 1) if row + 1 < last_row else 0
         for level in range(len(codes) - 1, shared - 1, -1):
             code = codes[level, row]
             i, x, y, z = bloch[code, 0], bloch[code, 1], bloch[code, 2], bloch[code, 3]
             for j in range(np.uint64(starts[level]), np.uint64(starts[level + 1])):
-                slope = slopes[first + np.int64(j)]
-                slopes[first + np.int64(j)] = filled(slopes, 0.0)
-                slopes[sources[j, 0]] += i * slope
-                slopes[sources[j, 1]] += x * slope
-                slopes[sources[j, 2]] += y * slope
-                slopes[sources[j, 3]] += z * slope
+                adjoint = adjoints[first + np.int64(j)]
+                adjoints[first + np.int64(j)] = filled(adjoints, 0.0)
+                adjoints[sources[j, 0]] += i * adjoint
+                adjoints[sources[j, 1]] += x * adjoint
+                adjoints[sources[j, 2]] += y * adjoint
+                adjoints[sources[j, 3]] += z * adjoint

@@ -1,4 +1,4 @@
-"""Adds up members' truth tables over rows, and carries slopes back into those tables."""
+"""Adds up members' truth tables over rows, and carries derivatives back into those tables."""
 
 from typing import NamedTuple
 
@@ -35,13 +35,13 @@ class Lookups(NamedTuple):
             len(ends) - 1,
         )
 
-    def collect(self, slopes: Floats) -> Floats:
-        """Return the slope of each table entry, given (outputs, rows) slopes."""
+    def collect(self, cotangent: Floats) -> Floats:
+        """Return the derivative of each table entry, given (outputs, rows) derivatives."""
         tables = np.zeros((*self.outputs.shape, 2 ** self.bits.shape[1]))
         all_rows, ends = (0, self.columns.shape[1]), self._ends(len(self.bits))
         map_tasks(
             lambda part: _exchange(
-                self, tables, slopes, False, ends[part], ends[part + 1], *all_rows
+                self, tables, cotangent, False, ends[part], ends[part + 1], *all_rows
             ),
             len(ends) - 1,
         )
@@ -57,10 +57,10 @@ class Lookups(NamedTuple):
 def _fill_patterns(lookups: Lookups, member: int, start: int, patterns: np.ndarray) -> None:
     for row in range(len(patterns)):
         patterns[row] = 0
-    for place in range(lookups.bits.shape[1]):
-        column = lookups.columns[lookups.bits[member, place], start:]
+    for bit in range(lookups.bits.shape[1]):
+        column = lookups.columns[lookups.bits[member, bit], start:]
         for row in range(len(patterns)):
-            patterns[row] |= np.uint32(column[row]) << np.uint32(place)
+            patterns[row] |= np.uint32(column[row]) << np.uint32(bit)
 
 
 @kernel
@@ -79,8 +79,11 @@ def _exchange(
         patterns = buffer[: last_row - start]
         for member in range(first_member, last_member):
             _fill_patterns(lookups, member, start, patterns)
-            for own in range(lookups.outputs.shape[1]):
-                table, rows = tables[member, own], by_row[lookups.outputs[member, own], start:]
+            for output in range(lookups.outputs.shape[1]):
+                table, rows = (
+                    tables[member, output],
+                    by_row[lookups.outputs[member, output], start:],
+                )
                 if towards_rows:
                     for row in range(len(patterns)):
                         rows[row] += table[patterns[row]]

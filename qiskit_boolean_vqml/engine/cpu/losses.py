@@ -16,7 +16,7 @@ class Targets(NamedTuple):
     """What a loss compares the outputs with.
 
     Attributes:
-        loss: The place of the loss in ``LOSSES``.
+        loss: The index of the loss in ``LOSSES``.
         values: Shaped (outputs, rows); probabilities for the logistic and softmax losses.
         shares: Each row's share of the mean; they sum to 1.
         offset: The part of the loss that no weights can change.
@@ -27,17 +27,17 @@ class Targets(NamedTuple):
     shares: Floats
     offset: float = 0.0
 
-    def merged(self, places: Indices, num_rows: int) -> "Targets":
-        """Return targets with the same loss, after row i has become row ``places[i]``."""
-        shares = np.bincount(places, self.shares, num_rows).astype(np.float64)
-        total = shares[places]
-        within = np.divide(self.shares, total, out=np.zeros(len(places)), where=total > 0)
+    def merged(self, inverse: Indices, num_rows: int) -> "Targets":
+        """Return targets with the same loss, after row i has become row ``inverse[i]``."""
+        shares = np.bincount(inverse, self.shares, num_rows).astype(np.float64)
+        total = shares[inverse]
+        within = np.divide(self.shares, total, out=np.zeros(len(inverse)), where=total > 0)
         means = np.array(
-            [np.bincount(places, within * one, num_rows) for one in self.values], np.float64
+            [np.bincount(inverse, within * column, num_rows) for column in self.values], np.float64
         )
         offset = self.offset
         if self.loss == _SQUARED_ERROR:
-            offset += float(np.mean((self.values - means[:, places]) ** 2 @ self.shares))
+            offset += float(np.mean((self.values - means[:, inverse]) ** 2 @ self.shares))
         return Targets(self.loss, means, shares, offset)
 
     def loss_and_cotangent(self, outputs: Floats) -> tuple[float, Floats]:
@@ -48,7 +48,7 @@ class Targets(NamedTuple):
 
 @routine
 def replace_by_cotangent(targets: Targets, outputs: Floats, first: int, last: int) -> float:
-    """Return the loss of a range of (outputs, rows) values, and overwrite them with its slopes."""
+    """Return the loss of some (outputs, rows) values, and overwrite them with its derivatives."""
     total = 0.0
     values, shares = targets.values, targets.shares
     start, stop = np.uint64(first), np.uint64(last)

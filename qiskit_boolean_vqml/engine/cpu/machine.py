@@ -1,4 +1,4 @@
-"""Runs a program forwards, and backwards with derivatives. See ``program``."""
+"""Runs a program forwards, and backwards by adjoint differentiation. See ``program``."""
 
 import math
 
@@ -135,8 +135,10 @@ def run(program: Program, start: int, stop: int, values: Registers) -> None:
 
 
 @routine
-def reverse(program: Program, start: int, stop: int, values: Registers, slopes: Registers) -> None:
-    """Undo operations ``stop`` down to ``start``, and carry the loss's ``slopes`` back."""
+def reverse(
+    program: Program, start: int, stop: int, values: Registers, adjoints: Registers
+) -> None:
+    """Undo operations ``stop`` down to ``start``, and carry the loss's ``adjoints`` back."""
     operations, terms, numbers = program.operations, program.terms, program.numbers
     lefts, rights = program.pairs[0], program.pairs[1]
     for index in range(stop - 1, start - 1, -1):
@@ -147,28 +149,28 @@ def reverse(program: Program, start: int, stop: int, values: Registers, slopes: 
             cosine, sine = values[c + 1], values[c + 2]
             for k in range(first, last):
                 i, j = lefts[k], rights[k]
-                u, v, p, q = values[i], values[j], slopes[i], slopes[j]
+                u, v, p, q = values[i], values[j], adjoints[i], adjoints[j]
                 total += q * u - p * v
                 values[i], values[j] = cosine * u + sine * v, cosine * v - sine * u
-                slopes[i], slopes[j] = cosine * p + sine * q, cosine * q - sine * p
-            slopes[c] += total
+                adjoints[i], adjoints[j] = cosine * p + sine * q, cosine * q - sine * p
+            adjoints[c] += total
         elif code == MULTIPLY:
             factor, scales = values[operations[index, 4]], numbers[program.first_number + c :]
             for k in range(first, last):
-                p, j = slopes[lefts[k]] * scales[k - first], rights[k]
+                p, j = adjoints[lefts[k]] * scales[k - first], rights[k]
                 total += p * values[j]
-                slopes[j] += p * factor
-            slopes[operations[index, 4]] += total
+                adjoints[j] += p * factor
+            adjoints[operations[index, 4]] += total
         elif code == SUM_OF_PRODUCTS:
             for k in range(first, last):
-                p, i, j = slopes[terms[0, k]] * numbers[k], terms[1, k], terms[2, k]
-                slopes[i] += p * values[j]
-                slopes[j] += p * values[i]
+                p, i, j = adjoints[terms[0, k]] * numbers[k], terms[1, k], terms[2, k]
+                adjoints[i] += p * values[j]
+                adjoints[j] += p * values[i]
         elif code == RESCALE:
             scales = numbers[program.first_number + c :]
             for k in range(first, last):
                 values[lefts[k]] *= 1.0 / scales[k - first]
-                slopes[lefts[k]] *= scales[k - first]
+                adjoints[lefts[k]] *= scales[k - first]
         elif code == ROTATE_DIFFERENCES:
             shrink, sine = 0.5 * values[c + 1] - 0.5, 0.5 * values[c + 2]
             middle = np.uint64((a + b) >> 1)
@@ -176,38 +178,43 @@ def reverse(program: Program, start: int, stop: int, values: Registers, slopes: 
                 other = k - first + middle
                 i, j, m, n = lefts[k], rights[k], lefts[other], rights[other]
                 vi, vj, vm, vn = values[i], values[j], values[m], values[n]
-                si, sj, sm, sn = slopes[i], slopes[j], slopes[m], slopes[n]
+                si, sj, sm, sn = adjoints[i], adjoints[j], adjoints[m], adjoints[n]
                 u, v, p, q = vi - vj, vm - vn, si - sj, sm - sn
                 total += q * u - p * v
                 du, dv = shrink * u + sine * v, shrink * v - sine * u
                 values[i], values[j], values[m], values[n] = vi + du, vj - du, vm + dv, vn - dv
                 du, dv = shrink * p + sine * q, shrink * q - sine * p
-                slopes[i], slopes[j], slopes[m], slopes[n] = si + du, sj - du, sm + dv, sn - dv
-            slopes[c] += 0.5 * total
+                adjoints[i], adjoints[j], adjoints[m], adjoints[n] = (
+                    si + du,
+                    sj - du,
+                    sm + dv,
+                    sn - dv,
+                )
+            adjoints[c] += 0.5 * total
         elif code != SINE_AND_COSINE:
             d, e = operations[index, 4], operations[index, 5]
             number, saved = program.first_number + c, program.num_registers + e
             if code == TRANSFER:
-                channels.reverse_transfer(program, values, slopes, a, b, number, d, saved)
+                channels.reverse_transfer(program, values, adjoints, a, b, number, d, saved)
             elif code == TRANSFER_TRANSPOSED:
                 channels.reverse_transfer_transposed(
-                    program, values, slopes, a, b, number, d, saved
+                    program, values, adjoints, a, b, number, d, saved
                 )
             elif code == APPLY_QUATERNION:
-                amplitudes.reverse_quaternion(values, slopes, a, b, c, d, e)
+                amplitudes.reverse_quaternion(values, adjoints, a, b, c, d, e)
             elif code == APPLY_CZ:
                 amplitudes.apply_cz(values, a, b, c, d)
-                amplitudes.apply_cz(slopes, a, b, c, d)
+                amplitudes.apply_cz(adjoints, a, b, c, d)
             elif code == APPLY_MATRIX:
                 amplitudes.apply_matrix(
                     values, lefts, numbers, a, b, c, program.first_number + d, e, -1
                 )
                 amplitudes.apply_matrix(
-                    slopes, lefts, numbers, a, b, c, program.first_number + d, e, -1
+                    adjoints, lefts, numbers, a, b, c, program.first_number + d, e, -1
                 )
             elif code == OVERLAPS:
-                amplitudes.reverse_overlaps(values, slopes, a, b, c, d, e)
+                amplitudes.reverse_overlaps(values, adjoints, a, b, c, d, e)
             elif code == SIGNED_SUM:
-                amplitudes.reverse_signed_sum(slopes, a, b, c, d)
+                amplitudes.reverse_signed_sum(adjoints, a, b, c, d)
             elif code == WALSH_HADAMARD:
-                amplitudes.walsh_hadamard(slopes, a, b)
+                amplitudes.walsh_hadamard(adjoints, a, b)

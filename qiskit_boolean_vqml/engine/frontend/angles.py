@@ -117,7 +117,7 @@ class AngleReader:
         polynomial = _expand(value)
         if polynomial is not None:
             return tuple(self._monomial(scale, factors) for factors, scale in polynomial.items())
-        bits = _by_name(one for one in value.parameters if one in self._inputs)
+        bits = _by_name(parameter for parameter in value.parameters if parameter in self._inputs)
         if not bits:
             return (Monomial(1.0, self._weight_formula(value), ()),)
         if len(bits) == len(value.parameters):
@@ -133,8 +133,8 @@ class AngleReader:
         return (*low, *(term._replace(inputs=(*term.inputs, index)) for term in step))
 
     def _monomial(self, scale: float, factors: tuple[Parameter, ...]) -> Monomial:
-        inputs = tuple(self._inputs[one] for one in factors if one in self._inputs)
-        weights = [one for one in factors if one not in self._inputs]
+        inputs = tuple(self._inputs[factor] for factor in factors if factor in self._inputs)
+        weights = [factor for factor in factors if factor not in self._inputs]
         if len(weights) > 1:
             return Monomial(scale, self._weight_formula(math.prod(weights)), inputs)
         return Monomial(scale, self._weights[weights[0]] if weights else None, inputs)

@@ -35,7 +35,7 @@ _TOLERANCE = 1e-13
 
 
 @dataclasses.dataclass
-class _Run:
+class _PairRun:
     """Consecutive gates on a pair, from a CX or CZ, whose angles hold one variable."""
 
     pair: tuple[int, ...]
@@ -53,15 +53,15 @@ class _Run:
         return True
 
 
-class _Step(NamedTuple):
+class _PairGate(NamedTuple):
     kind: str
     wire: int
     axis: int
     offset: float
-    slope: float
+    rate: float
 
 
-class _Factors(NamedTuple):
+class _SwapForm(NamedTuple):
     """A run as (after[0] x after[1]) exp(-i frequency t SWAP / 2) (I x before)."""
 
     frequency: float
@@ -71,14 +71,14 @@ class _Factors(NamedTuple):
 
 def fuse_partial_swaps(gates: Sequence[Gate]) -> Gates:
     """Return the gates with each parameterised partial swap as one gate."""
-    fused: dict[int, tuple[_Run, _Factors]] = {}
+    fused: dict[int, tuple[_PairRun, _SwapForm]] = {}
     absorbed: set[int] = set()
     for run in _runs(gates):
         if run.num_uses < 2 or len(run.positions) > _MAX_GATES:
             continue
         while gates[run.positions[-1]].kind == ROTATION:
             run.positions.pop()
-        factors = _factorize(tuple(_step(gates[place], run.pair) for place in run.positions))
+        factors = _factorize(tuple(_pair_gate(gates[index], run.pair) for index in run.positions))
         if factors is not None:
             fused[run.positions[-1]] = run, factors
             absorbed.update(run.positions[:-1])
@@ -99,7 +99,7 @@ def fuse_partial_swaps(gates: Sequence[Gate]) -> Gates:
             result += euler_rotations(first.conj().T @ factors.before @ second, run.pair[1])
             angle = (run.variable._replace(scale=factors.frequency),)
             result.append(Gate(PARTIAL_SWAP, run.pair, angle=angle))
-            waiting.update(zip(run.pair, (one @ first for one in factors.after), strict=True))
+            waiting.update(zip(run.pair, (after @ first for after in factors.after), strict=True))
         elif gate.qubits[0] in waiting and gate.kind == ROTATION and gate.constant is not None:
             (qubit,) = gate.qubits
             waiting[qubit] = rotation_matrix(gate.axis, gate.constant) @ waiting[qubit]
@@ -115,9 +115,9 @@ def fuse_partial_swaps(gates: Sequence[Gate]) -> Gates:
     return tuple(result)
 
 
-def _runs(gates: Sequence[Gate]) -> list[_Run]:
-    runs: list[_Run] = []
-    open_on: dict[int, _Run] = {}
+def _runs(gates: Sequence[Gate]) -> list[_PairRun]:
+    runs: list[_PairRun] = []
+    open_on: dict[int, _PairRun] = {}
     for position, gate in enumerate(gates):
         run = open_on.get(gate.qubits[0])
         fits = gate.kind in (ROTATION, CX, CZ) and open_on.get(gate.qubits[-1]) is run
@@ -128,35 +128,35 @@ def _runs(gates: Sequence[Gate]) -> list[_Run]:
                 for closed in open_on[qubit].pair:
                     del open_on[closed]
         if gate.kind in (CX, CZ):
-            runs.append(_Run(gate.qubits, [position]))
+            runs.append(_PairRun(gate.qubits, [position]))
             open_on.update(dict.fromkeys(gate.qubits, runs[-1]))
     return runs
 
 
-def _step(gate: Gate, pair: tuple[int, ...]) -> _Step:
+def _pair_gate(gate: Gate, pair: tuple[int, ...]) -> _PairGate:
     offset = sum(term.scale for term in gate.angle if term[1:] == (None, ()))
-    slope = sum(term.scale for term in gate.angle if term[1:] != (None, ()))
-    return _Step(gate.kind, pair.index(gate.qubits[0]), gate.axis, offset, slope)
+    rate = sum(term.scale for term in gate.angle if term[1:] != (None, ()))
+    return _PairGate(gate.kind, pair.index(gate.qubits[0]), gate.axis, offset, rate)
 
 
 def _on_wire(matrix: Complexes, wire: int) -> Complexes:
     return np.kron(_IDENTITY, matrix) if wire else np.kron(matrix, _IDENTITY)
 
 
-def _unitary_and_generator(steps: Sequence[_Step], value: float) -> tuple[Complexes, Complexes]:
+def _unitary_and_generator(steps: Sequence[_PairGate], value: float) -> tuple[Complexes, Complexes]:
     """Return U(t) and i U(t)^dagger U'(t)."""
     unitary, generator = np.eye(4, dtype=complex), np.zeros((4, 4), dtype=complex)
-    for kind, wire, axis, offset, slope in steps:
+    for kind, wire, axis, offset, rate in steps:
         if kind != ROTATION:
             unitary = _FIXED[kind, wire] @ unitary
             continue
-        generator += slope / 2 * unitary.conj().T @ _on_wire(PAULI_MATRICES[axis], wire) @ unitary
-        unitary = _on_wire(rotation_matrix(axis, offset + slope * value), wire) @ unitary
+        generator += rate / 2 * unitary.conj().T @ _on_wire(PAULI_MATRICES[axis], wire) @ unitary
+        unitary = _on_wire(rotation_matrix(axis, offset + rate * value), wire) @ unitary
     return unitary, generator
 
 
 @lru_cache(maxsize=1024)
-def _factorize(steps: tuple[_Step, ...]) -> _Factors | None:
+def _factorize(steps: tuple[_PairGate, ...]) -> _SwapForm | None:
     start, generator = _unitary_and_generator(steps, 0.0)
     # A partial swap's generator is frequency/4 (XX + YY + ZZ), with one side turned by `before`.
     paulis = PAULI_MATRICES[1:]
@@ -177,4 +177,4 @@ def _factorize(steps: tuple[_Step, ...]) -> _Factors | None:
         ratio = claimed.conj().T @ _unitary_and_generator(steps, angle / frequency)[0]
         if np.abs(ratio - ratio[0, 0] * np.eye(4)).max() > _TOLERANCE:
             return None
-    return _Factors(frequency, before, after)
+    return _SwapForm(frequency, before, after)

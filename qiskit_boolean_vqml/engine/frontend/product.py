@@ -107,9 +107,9 @@ def pauli_terms(
     scales, columns = np.ones(len(strings)), [np.empty((len(strings), 0), dtype=np.int32)]
     for column, factor, spectrum in zip(letters.T, factors, spectra, strict=True):
         option_letters, patterns = np.nonzero(spectrum.T)
-        own = column[strings]
-        choice, option = np.divmod(choice, np.bincount(option_letters, minlength=4)[own])
-        option += np.searchsorted(option_letters, np.arange(4))[own]
+        letter = column[strings]
+        choice, option = np.divmod(choice, np.bincount(option_letters, minlength=4)[letter])
+        option += np.searchsorted(option_letters, np.arange(4))[letter]
         scales *= spectrum[patterns, option_letters][option]
         held = cube(len(factor.bits))[patterns]
         bits = -np.sort(np.where(held, -np.array(factor.bits, dtype=np.int32), 1), axis=1)

@@ -12,41 +12,41 @@ import numpy as np
 
 from ..cpu.entry_points import run_rows
 from ..cpu.program import Program
-from .light_cone import Measurement
-from .propagation import TooLarge
+from .light_cone import LightCone
+from .propagation import TooLargeError
 
 # Reading and writing one register, by the bytes in use: about the three caches, then memory.
 _TOUCH_COSTS = ((48 << 10, 0.3), (1 << 20, 0.6), (16 << 20, 1.3), (math.inf, 5.0))
 _SMALL_OPERATION_COST = 25.0
 
 
-class Footprint(NamedTuple):
+class MemoryUse(NamedTuple):
     """What a plan keeps in memory: registers in all, and bytes of tables."""
 
     registers: float
     table_bytes: float
 
     def bytes_needed(self, width: int) -> float:
-        """Return the memory of one thread, for values and slopes."""
+        """Return the memory of one thread, for values and adjoints."""
         return 16 * width * self.registers + self.table_bytes
 
 
 class Plan(ABC):
-    """One way to run a measurement. Its figures are high estimates, but exact once compiled."""
+    """One way to run a light cone. Its figures are high estimates, but exact once compiled."""
 
     name: ClassVar[str]
     kernel: ClassVar[Any] = staticmethod(run_rows)
     members_in_lanes: ClassVar[bool] = False
     program: Program  # only a compiled plan has one
 
-    def __init__(self, measurement: Measurement) -> None:
-        self.measurement = measurement
+    def __init__(self, cone: LightCone) -> None:
+        self.cone = cone
         self._twin: Self | None = None
         self._effort = self._entries_refused = 0.0
 
     @property
     @abstractmethod
-    def footprint(self) -> Footprint:
+    def memory(self) -> MemoryUse:
         """Its memory."""
 
     @property
@@ -60,7 +60,7 @@ class Plan(ABC):
 
     @abstractmethod
     def _compile(self, max_entries: float) -> None:
-        """Set ``program`` and the exact figures, or raise ``TooLarge``."""
+        """Set ``program`` and the exact figures, or raise ``TooLargeError``."""
 
     def compiled(self, max_entries: float = math.inf) -> Self | None:
         """Return its compiled twin, or None if that takes the effort of more table entries."""
@@ -69,7 +69,7 @@ class Plan(ABC):
             try:
                 twin._compile(max_entries)
                 self._twin = twin
-            except TooLarge:
+            except TooLargeError:
                 self._entries_refused = max_entries
         return self._twin if self._twin and self._twin._effort <= max_entries else None
 
@@ -79,7 +79,7 @@ class Plan(ABC):
 
     def prepare(self, columns: np.ndarray) -> Any:
         """Return the rows in the form that its kernel takes."""
-        return self.measurement.rows(columns)
+        return self.cone.rows(columns)
 
 
 def touch_cost(registers: float, width: int) -> float:
@@ -87,12 +87,12 @@ def touch_cost(registers: float, width: int) -> float:
     return next(cost for limit, cost in _TOUCH_COSTS if 16 * width * registers <= limit)
 
 
-def small_operations_cost(measurement: Measurement) -> float:
+def small_operations_cost(cone: LightCone) -> float:
     """Return the cost of what every plan does for each gate and coefficient."""
-    coefficients = measurement.num_parameters - measurement.num_angles
-    return _SMALL_OPERATION_COST * (len(measurement.tape.gates) + 2) + 4 * coefficients
+    coefficients = cone.num_parameters - cone.num_angles
+    return _SMALL_OPERATION_COST * (len(cone.tape.gates) + 2) + 4 * coefficients
 
 
 def small_registers(plan: Plan) -> int:
     """Return the registers that those operations take."""
-    return plan.measurement.num_parameters + 8 * len(plan.measurement.tape.gates)
+    return plan.cone.num_parameters + 8 * len(plan.cone.tape.gates)

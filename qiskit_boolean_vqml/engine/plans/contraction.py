@@ -58,15 +58,15 @@ def plan_contraction(
 def row_codes(
     rows: Bits, inputs: Sequence[int], factors: Sequence[QubitFactor], order: Sequence[int]
 ) -> np.ndarray:
-    """Return the place of each level's Bloch vector for each row, shaped (levels, rows)."""
+    """Return the index of each level's Bloch vector for each row, shaped (levels, rows)."""
     used = _level_factors(factors, order)
     columns = dict(zip(inputs, np.ascontiguousarray(rows.T), strict=True))
     codes = np.empty((len(used), len(rows)), dtype=np.uint32)
     start = 0
     for level, factor in zip(codes, used, strict=True):
         level[:] = start
-        for place, bit in enumerate(factor.bits):
-            level += columns[bit] * np.uint32(1 << place)
+        for index, bit in enumerate(factor.bits):
+            level += columns[bit] * np.uint32(1 << index)
         start += len(factor.bloch)
     return codes
 

@@ -12,8 +12,8 @@ from ..cpu.program import ProgramBuilder
 from ..frontend.tape import Tape
 
 
-class Request(NamedTuple):
-    """The arguments of a ``Measurement`` in hashable form, to find plans compiled before."""
+class MeasuredTape(NamedTuple):
+    """A tape and the Paulis to measure after it, hashable so as to find plans compiled before."""
 
     tape: Tape
     packed_letters: bytes
@@ -21,12 +21,12 @@ class Request(NamedTuple):
     num_outputs: int | None
 
     @classmethod
-    def of(cls, tape: Tape, letters: Bits, num_outputs: int | None) -> "Request":
-        """Return the request to measure Paulis after a tape."""
+    def of(cls, tape: Tape, letters: Bits, num_outputs: int | None) -> "MeasuredTape":
+        """Return it for Paulis shaped (Paulis, qubits)."""
         return cls(tape, letters.tobytes(), len(letters), num_outputs)
 
-    def only(self, paulis: Indices) -> "Request":
-        """Return the request for some of its Paulis."""
+    def only(self, paulis: Indices) -> "MeasuredTape":
+        """Return it for some of its Paulis."""
         return self._replace(packed_letters=self.letters[paulis].tobytes(), num_paulis=len(paulis))
 
     @property
@@ -36,7 +36,7 @@ class Request(NamedTuple):
         return flat.reshape(self.num_paulis, self.tape.num_qubits)
 
 
-class Measurement:
+class LightCone:
     """A tape and Paulis, with the numbering that programs use.
 
     A member's parameters are the tape's weights, its weight formulas, and then an (outputs,
@@ -45,7 +45,7 @@ class Measurement:
 
     Attributes:
         letters: The distinct Paulis.
-        terms: The place of each given Pauli among them.
+        terms: The index of each given Pauli among them.
         inputs: The circuit's inputs that matter, which are the columns that plans take.
     """
 
@@ -65,7 +65,7 @@ class Measurement:
         self.num_outputs = len(letters) if num_outputs is None else num_outputs
         self.num_parameters = self.num_angles + (num_outputs or 0) * len(letters)
 
-    def with_outputs(self, count: int) -> "Measurement":
+    def with_outputs(self, count: int) -> "LightCone":
         """Return a copy for a program that reads out ``count`` values of its own choosing."""
         changed = copy.copy(self)
         changed.num_outputs = count
@@ -113,13 +113,13 @@ def group_by_cone(tape: Tape, letters: Bits) -> list[tuple[int, list[int]]]:
     """Group Paulis whose light cones nest or are small together; give each group's width too."""
     cones = light_cones(tape, letters)
     groups: list[tuple[int, list[int]]] = []
-    for pauli in sorted(range(len(cones)), key=lambda one: -cones[one].bit_count()):
-        for place, (cone, members) in enumerate(groups):
-            union = cone | cones[pauli]
-            if union == cone or union.bit_count() <= _SHARED_CONE_QUBITS:
+    for pauli in sorted(range(len(cones)), key=lambda term: -cones[term].bit_count()):
+        for index, (mask, members) in enumerate(groups):
+            union = mask | cones[pauli]
+            if union == mask or union.bit_count() <= _SHARED_CONE_QUBITS:
                 members.append(pauli)
-                groups[place] = union, members
+                groups[index] = union, members
                 break
         else:
             groups.append((cones[pauli], [pauli]))
-    return [(cone.bit_count(), members) for cone, members in groups]
+    return [(mask.bit_count(), members) for mask, members in groups]

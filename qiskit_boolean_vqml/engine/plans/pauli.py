@@ -22,10 +22,19 @@ from ..cpu.program import (
 )
 from ..frontend.product import QubitFactor, split_leading, split_product_state
 from ..frontend.tape import BLOCH_VECTOR, CHANNEL, PLANE, ROTATION, Gate
-from .base import Footprint, Plan, small_operations_cost, small_registers, touch_cost
+from .base import MemoryUse, Plan, small_operations_cost, small_registers, touch_cost
 from .contraction import contraction_order, plan_contraction, row_codes
-from .light_cone import Measurement
-from .propagation import Flip, Meet, Mix, Propagation, Route, Size, Transfer, Turn
+from .light_cone import LightCone
+from .propagation import (
+    InitialState,
+    LinearMap,
+    PauliRotation,
+    Propagation,
+    PropagationSize,
+    Rescaling,
+    Schedule,
+    Transfer,
+)
 from .schedule import NoisyRun, sweep_order
 
 PAULI_COMPILE_COST_PER_ENTRY = 150.0
@@ -35,57 +44,57 @@ _NUM_STAND_INS = 32
 
 
 class PauliPlan(Plan):
-    """A plan on Pauli strings, whose size is that of the propagation along ``route``."""
+    """A plan on Pauli strings, whose size is that of the propagation along ``schedule``."""
 
-    route: Route
+    schedule: Schedule
 
     @cached_property
-    def size(self) -> Size:
-        return self.route.estimate()
+    def size(self) -> PropagationSize:
+        return self.schedule.estimate()
 
     def _propagate(self, max_entries: float, given: frozenset[int] = frozenset()) -> Propagation:
-        propagation = Propagation(self.route, max_entries, given)
+        propagation = Propagation(self.schedule, max_entries, given)
         self.size, self._effort = propagation.size, propagation.effort
         return propagation
 
     @property
-    def footprint(self) -> Footprint:
+    def memory(self) -> MemoryUse:
         # While compiling, an entry exists several times over as 64-bit numbers.
-        return Footprint(self.size.registers + small_registers(self), 48 * self.size.entries)
+        return MemoryUse(self.size.registers + small_registers(self), 48 * self.size.entries)
 
     @property
     def compile_cost(self) -> float:
-        fixed = least_pauli_compile_cost(self.measurement)
+        fixed = least_pauli_compile_cost(self.cone)
         return fixed + PAULI_COMPILE_COST_PER_ENTRY * self.size.entries
 
     def block_cost(self, width: int) -> float:
         entries, peak, registers = self.size
         streaming = registers * min(1.0, touch_cost(registers, width))
-        small = small_operations_cost(self.measurement)
+        small = small_operations_cost(self.cone)
         return 6 * entries * touch_cost(peak, width) + streaming + small
 
 
 class SweepPlan(PauliPlan):
-    """For each row, the Pauli expectation values on the few qubits that are alive at a time."""
+    """Contracts the circuit qubit by qubit for each row, as a tensor network in the Pauli basis."""
 
     name = "sweep"
 
-    def __init__(self, measurement: Measurement) -> None:
-        super().__init__(measurement)
-        self._leading, rest = split_leading(measurement.tape.gates, with_weights=True)
-        self.route = Route(measurement.letters, sweep_order(rest, measurement.support))
+    def __init__(self, cone: LightCone) -> None:
+        super().__init__(cone)
+        self._leading, rest = split_leading(cone.tape.gates, with_weights=True)
+        self.schedule = Schedule(cone.letters, sweep_order(rest, cone.support))
 
     def _compile(self, max_entries: float) -> None:
-        measurement, builder = self.measurement, self.measurement.builder()
+        cone, builder = self.cone, self.cone.builder()
         given = [qubit for qubit, gates in self._leading.items() if gates[0].kind == BLOCH_VECTOR]
         propagation = self._propagate(max_entries, frozenset(given))
-        registers = add_sweep(builder, propagation, self._leading) + measurement.terms
-        builder.read_out(registers, np.ones(len(registers)), measurement.first_coefficient)
+        registers = add_sweep(builder, propagation, self._leading) + cone.terms
+        builder.read_out(registers, np.ones(len(registers)), cone.first_coefficient)
         self.program = builder.finish()
 
 
 class OperatorPlan(PauliPlan):
-    """The observable evolves once for all rows, which then only contract it with their states.
+    """Propagates the observable once for all rows, which only contract it with their states.
 
     It needs bits that make a product state before any weight acts. Each output of each member
     takes a lane.
@@ -95,21 +104,21 @@ class OperatorPlan(PauliPlan):
     kernel = staticmethod(run_operator)
     members_in_lanes = True
 
-    def __init__(self, measurement: Measurement, factors: list[QubitFactor], route: Route) -> None:
-        super().__init__(measurement)
-        self.factors, self.route = factors, route
-        self._order = contraction_order(factors, route.entry_order)
+    def __init__(self, cone: LightCone, factors: list[QubitFactor], schedule: Schedule) -> None:
+        super().__init__(cone)
+        self.factors, self.schedule = factors, schedule
+        self._order = contraction_order(factors, schedule.entry_order)
 
     @classmethod
-    def of(cls, measurement: Measurement) -> "OperatorPlan | None":
+    def of(cls, cone: LightCone) -> "OperatorPlan | None":
         """Return the plan, or None if the circuit does not have its form."""
-        split = split_product_state(measurement.tape)
-        if split is None or measurement.first_coefficient is None:
+        split = split_product_state(cone.tape)
+        if split is None or cone.first_coefficient is None:
             return None
-        return cls(measurement, split[0], Route(measurement.letters, split[1][::-1]))
+        return cls(cone, split[0], Schedule(cone.letters, split[1][::-1]))
 
     def cost(self, members: int, rows: int, width: int) -> float:
-        blocks = math.ceil(members * self.measurement.num_outputs / width)
+        blocks = math.ceil(members * self.cone.num_outputs / width)
         scale = 1.2 if width == len(WIDE) else 0.65  # as measured
         evolution = self.block_cost(width)
         if blocks == 1 and evolution > _WORTH_THREADS:  # other plans would use several cores
@@ -130,10 +139,10 @@ class OperatorPlan(PauliPlan):
         return [min(self.size.peak, math.prod(axes[level + 1 :])) for level in range(len(axes))]
 
     def _compile(self, max_entries: float) -> None:
-        measurement = self.measurement
+        cone = self.cone
         propagation = self._propagate(max_entries)
-        builder = ProgramBuilder(measurement.num_angles + len(measurement.terms), (), 0)
-        registers = add_operator(builder, propagation, measurement.terms, measurement.num_angles)
+        builder = ProgramBuilder(cone.num_angles + len(cone.terms), (), 0)
+        registers = add_operator(builder, propagation, cone.terms, cone.num_angles)
         self._contraction = plan_contraction(
             builder, propagation.remaining_letters(), registers, self.factors, self._order
         )
@@ -141,13 +150,13 @@ class OperatorPlan(PauliPlan):
         self.program = builder.finish()
 
     def prepare(self, columns: Bits) -> Contraction:
-        codes = row_codes(columns, self.measurement.inputs, self.factors, self._order)
+        codes = row_codes(columns, self.cone.inputs, self.factors, self._order)
         return self._contraction._replace(codes=codes)
 
 
-def least_pauli_compile_cost(measurement: Measurement) -> float:
+def least_pauli_compile_cost(cone: LightCone) -> float:
     """Return what compiling a Pauli plan costs however few strings arise."""
-    return _PAULI_COMPILE_COST_PER_GATE * (len(measurement.tape.gates) + 5)
+    return _PAULI_COMPILE_COST_PER_GATE * (len(cone.tape.gates) + 5)
 
 
 def add_sweep(
@@ -157,8 +166,8 @@ def add_sweep(
     base = builder.allocate(propagation.num_registers)
     builder.sum_of_products((base + propagation.registers).tolist(), [ONE], [ONE], [1.0])
     for step in reversed(propagation.steps):
-        if isinstance(step, Meet):
-            _add_meeting(builder, step, base, leading.get(step.qubit, ()))
+        if isinstance(step, InitialState):
+            _add_initial_state(builder, step, base, leading.get(step.qubit, ()))
         else:
             _add_step(builder, step, base, backwards=False)
     return base
@@ -177,15 +186,18 @@ def add_operator(
         np.repeat([1.0, 0.0], [len(terms), len(unset)]),
     )
     for step in propagation.steps:
-        assert not isinstance(step, Meet)
+        assert not isinstance(step, InitialState)
         _add_step(builder, step, base, backwards=True)
     return base + propagation.registers
 
 
 def _add_step(
-    builder: ProgramBuilder, step: Turn | Flip | Transfer | Mix, base: int, backwards: bool
+    builder: ProgramBuilder,
+    step: PauliRotation | Rescaling | Transfer | LinearMap,
+    base: int,
+    backwards: bool,
 ) -> None:
-    if isinstance(step, Flip):
+    if isinstance(step, Rescaling):
         span = builder.pairs(base + step.registers, base + step.registers)
         builder.emit(RESCALE, *span, builder.numbers(step.scales))
     elif isinstance(step, Transfer):
@@ -195,7 +207,7 @@ def _add_step(
         groups = np.where(step.registers < 0, stand_ins, base + step.registers)
         matrix = _add_run_matrix(builder, step.run)
         _emit_transfer(builder, matrix, groups, step.scales, transposed=backwards)
-    elif isinstance(step, Mix):
+    elif isinstance(step, LinearMap):
         target, source = (step.before, step.after) if backwards else (step.after, step.before)
         builder.copy(base + target, base + source, step.scales)
     else:
@@ -254,7 +266,9 @@ def _add_one_qubit_gates(
             builder.emit(ROTATE, *builder.pairs(*planes), angle, shared=shared)
 
 
-def _add_meeting(builder: ProgramBuilder, step: Meet, base: int, gates: Sequence[Gate]) -> None:
+def _add_initial_state(
+    builder: ProgramBuilder, step: InitialState, base: int, gates: Sequence[Gate]
+) -> None:
     if not len(step.strings):
         return
     if gates and gates[0].kind == BLOCH_VECTOR:

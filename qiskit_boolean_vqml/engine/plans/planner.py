@@ -13,7 +13,7 @@ from ..._utils.arrays import Indices
 from ..._utils.compiled.lanes import WIDE
 from ..._utils.limits import memory_error
 from .base import Plan
-from .light_cone import Measurement, Request, group_by_cone
+from .light_cone import LightCone, MeasuredTape, group_by_cone
 from .pauli import PAULI_COMPILE_COST_PER_ENTRY, OperatorPlan, SweepPlan, least_pauli_compile_cost
 from .resources import job_cost
 from .statevector import StatevectorPlan
@@ -34,38 +34,38 @@ _TRIAL_ENTRIES = 2e5
 
 
 class Planner:
-    """The plans for one measurement, each built and compiled when first worth it."""
+    """The plans for one light cone, each built and compiled when first worth it."""
 
-    def __init__(self, measurement: Measurement) -> None:
-        self.measurement = measurement
+    def __init__(self, cone: LightCone) -> None:
+        self.cone = cone
         self.choose = lru_cache(_REMEMBERED_CHOICES)(self._choose)
         self.estimate = lru_cache(_REMEMBERED_CHOICES)(self._estimate)
 
     @cached_property
     def statevector(self) -> StatevectorPlan:
         """The statevector plan."""
-        return StatevectorPlan(self.measurement)
+        return StatevectorPlan(self.cone)
 
     @cached_property
     def sweep(self) -> SweepPlan:
         """The sweep plan."""
-        return SweepPlan(self.measurement)
+        return SweepPlan(self.cone)
 
     @cached_property
     def operator(self) -> OperatorPlan | None:
         """The operator plan, if the circuit has its form."""
-        return OperatorPlan.of(self.measurement)
+        return OperatorPlan.of(self.cone)
 
     @cached_property
     def parts(self) -> list[Indices]:
         """Groups of Paulis to run apart: just one, unless deep light cones lie side by side."""
-        measurement, width = self.measurement, self.statevector.num_qubits
-        together = [np.arange(len(measurement.terms))]
+        cone, width = self.cone, self.statevector.num_qubits
+        together = [np.arange(len(cone.terms))]
         if width <= _ALWAYS_TOGETHER_QUBITS:
             return together
-        groups = group_by_cone(measurement.tape, measurement.letters[measurement.terms])
-        depth = len(measurement.tape.gates) / width
-        base = 4.0 if measurement.tape.has_channels else 2.0
+        groups = group_by_cone(cone.tape, cone.letters[cone.terms])
+        depth = len(cone.tape.gates) / width
+        base = 4.0 if cone.tape.has_channels else 2.0
         apart = sum(_PART_COST + 2 * depth * size * base ** min(size, 400) for size, _ in groups)
         if len(groups) == 1 or self.estimate(1, len(WIDE)) < 2 * apart:
             return together
@@ -84,7 +84,7 @@ class Planner:
             return calls * job_cost(plan, members, rows)
 
         plans: list[Plan] = [self.statevector]
-        least = least_pauli_compile_cost(self.measurement)
+        least = least_pauli_compile_cost(self.cone)
         if running(self.statevector) > least:
             plans += [self.sweep] if per_row else self._pauli_plans()
         likely = min(plans, key=lambda plan: running(plan) + plan.compile_cost)
@@ -114,10 +114,10 @@ class Planner:
 
     def _refusal(self, plans: list[Plan]) -> ValueError:
         remedy = "Use fewer layers, gates between neighbours on a line, or smaller members"
-        if self.measurement.tape.has_channels:
+        if self.cone.tape.has_channels:
             remedy += ", or sample the noise with Aer"
         return memory_error(
-            min(plan.footprint.bytes_needed(1) for plan in plans),
+            min(plan.memory.bytes_needed(1) for plan in plans),
             "Simulating this circuit exactly",
             f"{self.statevector.num_qubits} qubits affect the observables, and too many of them "
             f"are entangled at once. {remedy}.",
@@ -125,6 +125,6 @@ class Planner:
 
 
 @lru_cache(maxsize=128)
-def planner_for(request: Request) -> Planner:
-    """Return the planner for a request, reusing that of an equal recent one."""
-    return Planner(Measurement(request.tape, request.letters, request.num_outputs))
+def planner_for(measured_tape: MeasuredTape) -> Planner:
+    """Return the planner for a measured tape, reusing that of an equal recent one."""
+    return Planner(LightCone(measured_tape.tape, measured_tape.letters, measured_tape.num_outputs))

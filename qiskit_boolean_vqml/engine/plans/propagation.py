@@ -29,14 +29,14 @@ _SWAP_CODES = np.array(
 )
 
 
-class Turn(NamedTuple):
+class PauliRotation(NamedTuple):
     """Rotate the expectation values in two columns of registers, or the differences of four."""
 
     angle: Angle
     registers: Indices
 
 
-class Flip(NamedTuple):
+class Rescaling(NamedTuple):
     """Multiply registers by the factors that relabellings left on their strings."""
 
     registers: Indices
@@ -54,7 +54,7 @@ class Transfer(NamedTuple):
     scales: Floats
 
 
-class Mix(NamedTuple):
+class LinearMap(NamedTuple):
     """Expectation values after a dense gate or channel are weighted sums of those before it."""
 
     after: Indices
@@ -62,7 +62,7 @@ class Mix(NamedTuple):
     scales: Floats
 
 
-class Meet(NamedTuple):
+class InitialState(NamedTuple):
     """Strings are the scaled product of a qubit's Bloch component and the string without it."""
 
     qubit: int
@@ -72,10 +72,10 @@ class Meet(NamedTuple):
     rests: Indices
 
 
-Step = Turn | Flip | Transfer | Mix | Meet
+Step = PauliRotation | Rescaling | Transfer | LinearMap | InitialState
 
 
-class Size(NamedTuple):
+class PropagationSize(NamedTuple):
     """How large a propagation is: table entries in all, strings at once, and registers."""
 
     entries: float
@@ -83,11 +83,11 @@ class Size(NamedTuple):
     registers: float
 
 
-class TooLarge(Exception):
+class TooLargeError(Exception):
     """The propagation passed the size it was allowed."""
 
 
-class Route:
+class Schedule:
     """Distinct Paulis, shaped (terms, qubits), and the events that they are to pass."""
 
     def __init__(self, letters: Bits, events: Sequence[Event]) -> None:
@@ -98,11 +98,11 @@ class Route:
         self.tails = [np.zeros(len(letters), dtype=np.int64)]
         for qubit in reversed(self.entry_order):
             joined = self.tails[-1] * 4 + letters[:, qubit]
-            _, first, places = np.unique(joined, return_index=True, return_inverse=True)
-            self.tails.append(first[places])
+            _, first, inverse = np.unique(joined, return_index=True, return_inverse=True)
+            self.tails.append(first[inverse])
         self.tails.reverse()
 
-    def estimate(self) -> Size:
+    def estimate(self) -> PropagationSize:
         """Bound the size from above, without listing any string."""
         started = np.zeros(len(self.letters), dtype=bool)
         alive: set[int] = set()
@@ -142,38 +142,38 @@ class Route:
             if not isinstance(event, int) and len(event.qubits) > 1:
                 turns.update(dict.fromkeys(event.qubits, 0))
             peak = max(peak, count)
-        return Size(entries, peak, registers + count)
+        return PropagationSize(entries, peak, registers + count)
 
 
 class Propagation:
     """The steps from the observable back to the start. Term t begins in register t.
 
     Args:
-        route: What to propagate.
-        max_entries: Past this many table entries, ``TooLarge`` is raised.
+        schedule: What to propagate.
+        max_entries: Past this many table entries, ``TooLargeError`` is raised.
         given_identity: The qubits whose Bloch vector's identity component need not be 1.
     """
 
     def __init__(
-        self, route: Route, max_entries: float, given_identity: frozenset[int] = frozenset()
+        self, schedule: Schedule, max_entries: float, given_identity: frozenset[int] = frozenset()
     ) -> None:
         self.steps: list[Step] = []
         self.effort = 0.0  # the least max_entries that would have been enough
-        self.num_registers, self._num_saved = len(route.letters), 0
-        self._route, self._max_entries = route, max_entries
+        self.num_registers, self._num_saved = len(schedule.letters), 0
+        self._schedule, self._max_entries = schedule, max_entries
         self._entries, self._peak = 0, self.num_registers
         # A key holds a string's tail in its low bits, then two bits for each qubit alive.
         self._tail_bits = self.num_registers.bit_length()
         self._keys = np.arange(self.num_registers)
         self.registers = np.arange(self.num_registers)
-        self._signs = np.ones(self.num_registers)
+        self._scales = np.ones(self.num_registers)
         self._shifts: dict[int, int] = {}
         self._num_entered = scanned = 0
-        for event in route.events:
+        for event in schedule.events:
             for qubit in _qubits(event):
                 self._enter(qubit)
             if isinstance(event, int):
-                self._meet(event, event in given_identity)
+                self._contract_qubit(event, event in given_identity)
             elif isinstance(event, NoisyRun):
                 self._transfer(event)
             else:
@@ -182,17 +182,17 @@ class Propagation:
             # Strings that stand still take time too, which a trial compilation must not ignore.
             scanned += len(self._keys) * (8 if self._keys.dtype == object else 1)
             self._spend(scanned / _SCANS_PER_ENTRY)
-        self._settle(np.ones(len(self._keys), dtype=bool))
+        self._apply_scales(np.ones(len(self._keys), dtype=bool))
 
     @property
-    def size(self) -> Size:
+    def size(self) -> PropagationSize:
         """Its exact size."""
-        return Size(self._entries, self._peak, self.num_registers + self._num_saved / 2)
+        return PropagationSize(self._entries, self._peak, self.num_registers + self._num_saved / 2)
 
     def remaining_letters(self) -> Bits:
         """Return the strings that are left, in the order of ``registers``."""
-        letters = self._route.letters[self._field(0, self._tail_bits)]
-        letters[:, self._route.entry_order[: self._num_entered]] = 0
+        letters = self._schedule.letters[self._field(0, self._tail_bits)]
+        letters[:, self._schedule.entry_order[: self._num_entered]] = 0
         for qubit, shift in self._shifts.items():
             letters[:, qubit] = self._field(shift)
         return letters
@@ -201,7 +201,7 @@ class Propagation:
         return np.asarray(self._keys >> shift & (1 << width) - 1, dtype=np.int64)
 
     def _spread(self, codes: Indices, qubits: Sequence[int]) -> np.ndarray:
-        """Move each qubit's two bits of ``codes`` to its place in a key."""
+        """Move each qubit's two bits of ``codes`` to its index in a key."""
         wide = codes.astype(self._keys.dtype)
         parts = [(wide >> 2 * i & 3) << self._shifts[q] for i, q in enumerate(qubits)]
         return sum(parts[1:], start=parts[0])
@@ -210,36 +210,38 @@ class Propagation:
         if qubit in self._shifts:
             return
         taken = set(self._shifts.values())
-        shift = next(one for one in itertools.count(self._tail_bits, 2) if one not in taken)
+        shift = next(
+            offset for offset in itertools.count(self._tail_bits, 2) if offset not in taken
+        )
         if shift > 61:  # Python's integers have no width limit
             self._keys = self._keys.astype(object)
         self._shifts[qubit] = shift
         self._num_entered += 1
         tails = self._field(0, self._tail_bits)
-        moved = self._route.tails[self._num_entered][tails] ^ tails
-        letters = self._route.letters[tails, qubit].astype(np.int64)
+        moved = self._schedule.tails[self._num_entered][tails] ^ tails
+        letters = self._schedule.letters[tails, qubit].astype(np.int64)
         self._keys = self._keys ^ moved.astype(self._keys.dtype) ^ self._spread(letters, [qubit])
 
     def _pass(self, gate: Gate) -> None:
         codes = self._field(self._shifts[gate.qubits[0]])
-        for place, qubit in enumerate(gate.qubits[1:], 1):
-            codes |= self._field(self._shifts[qubit]) << 2 * place
+        for index, qubit in enumerate(gate.qubits[1:], 1):
+            codes |= self._field(self._shifts[qubit]) << 2 * index
         if relabelled := relabelling(gate):
             images, factors = relabelled
             self._keys ^= self._spread(images ^ np.arange(len(images)), gate.qubits)[codes]
-            self._signs *= factors[codes]
+            self._scales *= factors[codes]
             if gate.kind == CHANNEL:
-                sizes = np.abs(self._signs)
-                self._settle((sizes < _SMALLEST_SCALE) | (sizes > 1 / _SMALLEST_SCALE))
+                sizes = np.abs(self._scales)
+                self._apply_scales((sizes < _SMALLEST_SCALE) | (sizes > 1 / _SMALLEST_SCALE))
         elif gate.kind == ROTATION:
             moves = (codes != 0) & (codes != gate.axis)
-            self._turn(gate, codes, np.array([(0, 0), PLANE[gate.axis]]), moves.view(np.uint8))
+            self._rotate(gate, codes, np.array([(0, 0), PLANE[gate.axis]]), moves.view(np.uint8))
         elif gate.kind == PARTIAL_SWAP:
             axes = codes & 3 ^ codes >> 2
-            self._settle(axes > 0)
-            self._turn(gate, codes, _SWAP_CODES, axes)
+            self._apply_scales(axes > 0)
+            self._rotate(gate, codes, _SWAP_CODES, axes)
         elif gate.kind in (UNITARY, CHANNEL):
-            self._mix(gate, codes)
+            self._linear_map(gate, codes)
         else:
             raise gate.unknown()
 
@@ -249,7 +251,7 @@ class Propagation:
             self._keys ^ self._spread(letters, run.qubits), return_inverse=True
         )
         registers, scales = np.full((len(rests), 4), -1), np.zeros((len(rests), 4))
-        registers[groups, letters], scales[groups, letters] = self.registers, self._signs
+        registers[groups, letters], scales[groups, letters] = self.registers, self._scales
         is_moving = registers[:, 1:].max(axis=1) >= 0
         if not is_moving.any():
             return
@@ -266,7 +268,7 @@ class Propagation:
         keys = rests[:, None] ^ self._spread(np.arange(4), run.qubits)
         self._replace(is_moving[groups], keys[is_needed], registers[is_needed], kept[is_needed])
 
-    def _turn(self, gate: Gate, codes: Indices, orbits: Indices, orbit_of: np.ndarray) -> None:
+    def _rotate(self, gate: Gate, codes: Indices, orbits: Indices, orbit_of: np.ndarray) -> None:
         """Complete each moving string's orbit, a row of ``orbits``; orbit 0 stands still."""
         moving = orbit_of > 0
         if not moving.any():
@@ -274,75 +276,77 @@ class Propagation:
         column_of = np.zeros(16, dtype=np.int64)
         column_of[orbits] = np.arange(orbits.shape[1])
         steps = self._spread(orbits ^ orbits[:, :1], gate.qubits)  # from the orbit's first string
-        columns, own = column_of[codes[moving]], orbit_of[moving]
-        heads, groups = np.unique(self._keys[moving] ^ steps[own, columns], return_inverse=True)
+        columns, orbit = column_of[codes[moving]], orbit_of[moving]
+        heads, groups = np.unique(self._keys[moving] ^ steps[orbit, columns], return_inverse=True)
         self._count(len(heads) * orbits.shape[1] // 2)
         registers = np.full((len(heads), orbits.shape[1]), -1)
-        signs, group_orbit = np.zeros(registers.shape), np.empty(len(heads), dtype=np.int64)
-        registers[groups, columns], signs[groups, columns] = (
+        scales, group_orbit = np.zeros(registers.shape), np.empty(len(heads), dtype=np.int64)
+        registers[groups, columns], scales[groups, columns] = (
             self.registers[moving],
-            self._signs[moving],
+            self._scales[moving],
         )
-        group_orbit[groups] = own
-        signs = np.where(registers < 0, reduce(np.maximum, np.abs(signs.T))[:, None], signs)
+        group_orbit[groups] = orbit
+        scales = np.where(registers < 0, reduce(np.maximum, np.abs(scales.T))[:, None], scales)
         self._fill(registers)
         # A rotation commutes with a factor that both strings share.
-        if (unequal := np.abs(signs[:, 0]) != np.abs(signs[:, 1])).any():
-            self.steps.append(Flip(registers[unequal].ravel(), signs[unequal].ravel()))
-            signs[unequal] = 1.0
-        self._replace(moving, heads[:, None] ^ steps[group_orbit], registers, signs)
+        if (unequal := np.abs(scales[:, 0]) != np.abs(scales[:, 1])).any():
+            self.steps.append(Rescaling(registers[unequal].ravel(), scales[unequal].ravel()))
+            scales[unequal] = 1.0
+        self._replace(moving, heads[:, None] ^ steps[group_orbit], registers, scales)
         # A pair whose signs differ turns the other way.
-        opposite = signs[:, :1] != signs[:, 1:2]
-        self.steps.append(Turn(gate.angle, np.where(opposite, registers[:, ::-1], registers)))
+        opposite = scales[:, :1] != scales[:, 1:2]
+        self.steps.append(
+            PauliRotation(gate.angle, np.where(opposite, registers[:, ::-1], registers))
+        )
 
-    def _mix(self, gate: Gate, codes: Indices) -> None:
+    def _linear_map(self, gate: Gate, codes: Indices) -> None:
         if not codes.any():
             return
         moving = codes >= (gate.kind == UNITARY)  # a channel can also lead to the identity
-        distinct, places = np.unique(codes[moving], return_inverse=True)
+        distinct, inverse = np.unique(codes[moving], return_inverse=True)
         size = 4 ** len(gate.qubits)
         if len(gate.qubits) > MAX_DENSE_QUBITS:
-            raise TooLarge
-        self._spend(len(places) * size / 2)
+            raise TooLargeError
+        self._spend(len(inverse) * size / 2)
         if gate.kind == UNITARY:
             images = transfer_rows([gate.unitary()], distinct)
         else:
             images = gate.transfer_matrix()[distinct]
         is_used = np.abs(images) > NEGLIGIBLE
         is_used[:, 0] |= ~is_used.any(axis=1)  # so that a string that vanishes is set to zero
-        strings, new_codes = np.nonzero(is_used[places])
+        strings, new_codes = np.nonzero(is_used[inverse])
         self._count(len(strings))
         keys = self._keys[moving][strings]
-        keys ^= self._spread(distinct[places[strings]] ^ new_codes, gate.qubits)
+        keys ^= self._spread(distinct[inverse[strings]] ^ new_codes, gate.qubits)
         keys, targets = np.unique(keys, return_inverse=True)
         registers = self._fill(np.full(len(keys), -1))
-        scales = images[places[strings], new_codes] * self._signs[moving][strings]
-        self.steps.append(Mix(self.registers[moving][strings], registers[targets], scales))
+        scales = images[inverse[strings], new_codes] * self._scales[moving][strings]
+        self.steps.append(LinearMap(self.registers[moving][strings], registers[targets], scales))
         self._replace(moving, keys, registers, np.ones(len(keys)))
 
-    def _meet(self, qubit: int, identity_is_given: bool) -> None:
+    def _contract_qubit(self, qubit: int, identity_is_given: bool) -> None:
         letters = self._field(self._shifts[qubit])
         keys, groups = np.unique(self._keys ^ self._spread(letters, [qubit]), return_inverse=True)
         del self._shifts[qubit]
         kept = (letters == 0) & (not identity_is_given)
-        registers, signs = np.full(len(keys), -1), np.ones(len(keys))
-        registers[groups[kept]], signs[groups[kept]] = self.registers[kept], self._signs[kept]
+        registers, scales = np.full(len(keys), -1), np.ones(len(keys))
+        registers[groups[kept]], scales[groups[kept]] = self.registers[kept], self._scales[kept]
         self._fill(registers)
         moved = ~kept
         groups = groups[moved]
         self._count(len(groups))
-        relative = self._signs[moved] / signs[groups]
+        relative = self._scales[moved] / scales[groups]
         self.steps.append(
-            Meet(qubit, self.registers[moved], letters[moved], relative, registers[groups])
+            InitialState(qubit, self.registers[moved], letters[moved], relative, registers[groups])
         )
-        self._keys, self.registers, self._signs = keys, registers, signs
+        self._keys, self.registers, self._scales = keys, registers, scales
 
-    def _settle(self, chosen: np.ndarray) -> None:
+    def _apply_scales(self, chosen: np.ndarray) -> None:
         """Apply the factors that relabellings left on the chosen strings."""
-        scaled = chosen & (self._signs != 1)
+        scaled = chosen & (self._scales != 1)
         if scaled.any():
-            self.steps.append(Flip(self.registers[scaled], self._signs[scaled]))
-            self._signs[scaled] = 1
+            self.steps.append(Rescaling(self.registers[scaled], self._scales[scaled]))
+            self._scales[scaled] = 1
 
     def _fill(self, registers: Indices) -> Indices:
         missing = registers < 0
@@ -352,12 +356,12 @@ class Propagation:
         return registers
 
     def _replace(
-        self, old: np.ndarray, keys: np.ndarray, registers: Indices, signs: Floats
+        self, old: np.ndarray, keys: np.ndarray, registers: Indices, scales: Floats
     ) -> None:
         kept = ~old
         self._keys = np.concatenate([self._keys[kept], keys.ravel()])
         self.registers = np.concatenate([self.registers[kept], registers.ravel()])
-        self._signs = np.concatenate([self._signs[kept], signs.ravel()])
+        self._scales = np.concatenate([self._scales[kept], scales.ravel()])
 
     def _count(self, entries: int) -> None:
         self._entries += entries
@@ -366,7 +370,7 @@ class Propagation:
     def _spend(self, effort: float) -> None:
         self.effort = max(self.effort, effort)
         if effort > self._max_entries:
-            raise TooLarge
+            raise TooLargeError
 
 
 def _qubits(event: Event) -> tuple[int, ...]:

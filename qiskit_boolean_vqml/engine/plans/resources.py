@@ -20,7 +20,7 @@ _AMPLE_TASK_COST = 2e6
 _MAX_TASKS = 256
 
 
-class Division(NamedTuple):
+class TaskSplit(NamedTuple):
     """A job cut into tasks, each with the number of its range of rows.
 
     It depends on the job alone, so results agree to the last bit on any number of threads.
@@ -33,9 +33,9 @@ class Division(NamedTuple):
 
 def lanes_for(plan: Plan, members: int, rows: int) -> LaneCount:
     """Return the lanes on which a job is cheaper."""
-    if plan.members_in_lanes and members * plan.measurement.num_outputs == 1:
+    if plan.members_in_lanes and members * plan.cone.num_outputs == 1:
         return NARROW
-    if plan.footprint.registers < _NARROW_FROM_REGISTERS:
+    if plan.memory.registers < _NARROW_FROM_REGISTERS:
         return WIDE
     return min(WIDE, NARROW, key=lambda lanes: _cost_on(plan, members, rows, len(lanes)))
 
@@ -46,27 +46,31 @@ def job_cost(plan: Plan, members: int, rows: int) -> float:
 
 
 @lru_cache(maxsize=128)
-def divide(plan: Plan, members: int, rows: int) -> Division:
+def split_job(plan: Plan, members: int, rows: int) -> TaskSplit:
     """Cut a job by members where there are enough, and else by rows as well."""
     lanes = lanes_for(plan, members, rows)
     width = len(lanes)
     cost = _cost_on(plan, members, rows, width)
     count = _power_of_two(min(cost / _LEAST_TASK_COST, max(8, cost / _AMPLE_TASK_COST), _MAX_TASKS))
     if isinstance(plan, OperatorPlan):
-        member_cuts = _cuts(members * plan.measurement.num_outputs, width, count)
+        member_cuts = _cuts(members * plan.cone.num_outputs, width, count)
         # Each range of rows evolves the operator again.
         ratio = plan.contraction_cost(rows, width) / plan.block_cost(width)
         count = min(count, _power_of_two(ratio))
     else:
         member_cuts = _cuts(members, 1, count)
     row_cuts = _cuts(rows, width, count // len(member_cuts))
-    tasks = [(part, (*one, *other)) for part, other in enumerate(row_cuts) for one in member_cuts]
-    return Division(lanes, tasks, int(memory_limit() // plan.footprint.bytes_needed(width)) or 1)
+    tasks = [
+        (part, (*member_span, *row_span))
+        for part, row_span in enumerate(row_cuts)
+        for member_span in member_cuts
+    ]
+    return TaskSplit(lanes, tasks, int(memory_limit() // plan.memory.bytes_needed(width)) or 1)
 
 
 def _cost_on(plan: Plan, members: int, rows: int, width: int) -> float:
-    footprint = plan.footprint
-    if footprint.registers > _MAX_REGISTERS or footprint.bytes_needed(width) > memory_limit():
+    memory = plan.memory
+    if memory.registers > _MAX_REGISTERS or memory.bytes_needed(width) > memory_limit():
         return math.inf
     return plan.cost(members, max(rows, 1), width)
 

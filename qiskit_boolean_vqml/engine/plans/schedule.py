@@ -100,9 +100,9 @@ def sweep_order(gates: Sequence[Gate], qubits: Iterable[int]) -> list[Event]:
 def _interleave(events: list[Event], before_joint: list[list[Event]]) -> list[Event]:
     gaps = iter(before_joint)
     return [
-        one
+        step
         for event in events
-        for one in ([event] if isinstance(event, int) else [*next(gaps), event])
+        for step in ([event] if isinstance(event, int) else [*next(gaps), event])
     ]
 
 

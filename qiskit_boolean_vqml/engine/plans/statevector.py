@@ -23,8 +23,8 @@ from ..cpu.program import (
 )
 from ..frontend.angles import scaled_angle
 from ..frontend.tape import CX, CZ, PARTIAL_SWAP, PLANE, ROTATION, UNITARY, Gate, Tape
-from .base import Footprint, Plan, small_operations_cost, small_registers, touch_cost
-from .light_cone import Measurement
+from .base import MemoryUse, Plan, small_operations_cost, small_registers, touch_cost
+from .light_cone import LightCone
 
 
 class StatevectorProgram:
@@ -117,7 +117,7 @@ class StatevectorProgram:
             return
         groups = self._span([qubit for qubit in self._flip if qubit not in gate.qubits])
         if gate.kind == PARTIAL_SWAP:  # it turns the phase of the singlet, |01> - |10>
-            left, right = (self._state + 2 * (groups ^ self._flip[one]) for one in gate.qubits)
+            left, right = (self._state + 2 * (groups ^ self._flip[qubit]) for qubit in gate.qubits)
             angle = builder.angle(gate.angle)
             span = builder.pairs(np.append(left, left + 1), np.append(right, right + 1))
             builder.emit(ROTATE_DIFFERENCES, *span, angle)
@@ -141,12 +141,12 @@ class StatevectorPlan(Plan):
 
     name = "statevector"
 
-    def __init__(self, measurement: Measurement) -> None:
-        super().__init__(measurement)
+    def __init__(self, cone: LightCone) -> None:
+        super().__init__(cone)
         entered: set[int] = set()
         waiting: set[int] = set()
         self._amplitudes = self._table_entries = 0.0  # summed over passes, by their weight
-        for gate in measurement.tape.gates:
+        for gate in cone.tape.gates:
             if gate.kind == ROTATION:
                 waiting.add(gate.qubits[0])
                 continue
@@ -158,31 +158,31 @@ class StatevectorPlan(Plan):
                 relative = {CZ: 0.25, PARTIAL_SWAP: 0.5}.get(gate.kind, 2 ** len(gate.qubits) / 2)
                 self._amplitudes += size * relative
                 self._table_entries += 0 if gate.kind == CZ else size / 2
-        self.num_qubits = len(entered | waiting | set(measurement.support))
-        self._size = math.inf if measurement.tape.has_channels else 2.0 ** min(self.num_qubits, 400)
-        letters = measurement.letters
+        self.num_qubits = len(entered | waiting | set(cone.support))
+        self._size = math.inf if cone.tape.has_channels else 2.0 ** min(self.num_qubits, 400)
+        letters = cone.letters
         groups = len({row.tobytes() for row in (letters + 1) & 2})
         sums = min(len(letters), groups * self.num_qubits / 2)
         self._amplitudes += self._size * (len(waiting) + 0.5 + groups * 0.5 + sums * 0.25)
 
     @property
-    def footprint(self) -> Footprint:
-        return Footprint(3 * self._size + small_registers(self), 16 * self._table_entries)
+    def memory(self) -> MemoryUse:
+        return MemoryUse(3 * self._size + small_registers(self), 16 * self._table_entries)
 
     @property
     def compile_cost(self) -> float:
-        return 6e3 * len(self.measurement.tape.gates) + 10 * self._table_entries
+        return 6e3 * len(self.cone.tape.gates) + 10 * self._table_entries
 
     def block_cost(self, width: int) -> float:
         per_amplitude = max(3.6, 6 * touch_cost(2 * self._size, width) * width / len(WIDE))
-        return self._amplitudes * per_amplitude + small_operations_cost(self.measurement)
+        return self._amplitudes * per_amplitude + small_operations_cost(self.cone)
 
     def _compile(self, max_entries: float) -> None:
-        measurement, builder = self.measurement, self.measurement.builder()
-        state = StatevectorProgram(builder, measurement.tape.gates, self.num_qubits)
-        registers, signs = state.measure(measurement.letters)
-        terms = measurement.terms
-        builder.read_out(registers[terms], signs[terms], measurement.first_coefficient)
+        cone, builder = self.cone, self.cone.builder()
+        state = StatevectorProgram(builder, cone.tape.gates, self.num_qubits)
+        registers, signs = state.measure(cone.letters)
+        terms = cone.terms
+        builder.read_out(registers[terms], signs[terms], cone.first_coefficient)
         self.program = builder.finish()
 
 
@@ -193,8 +193,8 @@ class AmplitudesPlan(StatevectorPlan):
         letters = np.zeros((1, tape.num_qubits), dtype=np.uint8)
         letters[0, qubits] = Z
         count = 2 << len(qubits)
-        super().__init__(Measurement(tape, letters, None).with_outputs(count))
-        builder = self.measurement.builder()
-        state = StatevectorProgram(builder, self.measurement.tape.gates, len(qubits))
+        super().__init__(LightCone(tape, letters, None).with_outputs(count))
+        builder = self.cone.builder()
+        state = StatevectorProgram(builder, self.cone.tape.gates, len(qubits))
         builder.read_out(state.amplitudes(qubits), np.ones(count), None)
         self.program = builder.finish()

@@ -29,10 +29,13 @@ def expressivity(
     weights: ArrayLike | None = None,
     output: int = 0,
 ) -> "Expressivity":
-    """Find what the embedded states can express when the observables are free.
+    r"""Find what the embedded states can express when the observables are free.
 
     This bounds every ansatz and observable. Circuits that prepare product states have closed forms
     at any size; others are analysed numerically, and must be small.
+
+    .. math:: V = \mathrm{span}\,\{x \mapsto \langle x | O | x \rangle\},
+        \qquad \mathrm{best\_error} = \min_{g \in V} \mathbb{E}_x (g - f)^2
 
     Args:
         embedding_or_qnn: A circuit with one parameter per bit, a QNN, or with a target an
@@ -42,6 +45,13 @@ def expressivity(
             default is fixed random values: they give the terms and rank of almost all weights,
             but training the embedding may lower ``best_error``.
         output: The output of the QNN whose members count.
+
+    Returns:
+        The :class:`Expressivity`.
+
+    Raises:
+        ValueError: If the target has another number of bits, or a circuit with no closed form is
+            too large.
 
     Example:
         >>> from qiskit_boolean_vqml import FourierSpectrum, QRACEmbedding
@@ -82,11 +92,18 @@ class Expressivity:
         self.num_bits, self.target = num_bits, target
         self._spaces = spaces
         # In a free space any coefficients are possible; in a tied one they depend on each other.
-        self._free = [one for one in spaces if one.rank == one.num_terms]
-        self._tied = [one for one in spaces if one.rank < one.num_terms]
+        self._free = [space for space in spaces if space.rank == space.num_terms]
+        self._tied = [space for space in spaces if space.rank < space.num_terms]
 
     def reaches(self, term: Iterable[int]) -> bool:
-        """Tell whether some observable gives this term a non-zero coefficient."""
+        """Tell whether some observable gives this term a non-zero coefficient.
+
+        Args:
+            term: The indices of the term's bits.
+
+        Returns:
+            Whether one does.
+        """
         bits = np.array([as_term(term, self.num_bits)], dtype=np.int64)
         return bool(_reached(bits, self._spaces, self.num_bits)[0])
 
@@ -120,8 +137,8 @@ class Expressivity:
         if not self._tied:
             return float(coefficients[left] @ coefficients[left])
         tied_terms, basis = self._tied_basis
-        distinct, places = _distinct([tied_terms, terms[left]])
-        tied, wanted = np.split(places, [len(tied_terms)])
+        distinct, inverse = _distinct([tied_terms, terms[left]])
+        tied, wanted = np.split(inverse, [len(tied_terms)])
         residual = np.zeros(len(distinct))
         residual[wanted] = coefficients[left]
         residual[tied] -= basis @ (residual[tied] @ basis)
@@ -156,13 +173,13 @@ class Expressivity:
                 f"matrix of {size:,} entries; the limit is {MAX_ENTRIES:,}. Analyse fewer or "
                 "smaller members. reaches and missing_terms still work."
             )
-        terms, places = _distinct([_listed(space) for space in self._tied])
+        terms, inverse = _distinct([_listed(space) for space in self._tied])
         matrix = np.zeros((len(terms), width))
         row = column = 0
         for space in self._tied:
             basis = space.basis()
             for _ in space.columns:
-                matrix[places[row : row + space.num_terms], column : column + space.rank] = basis
+                matrix[inverse[row : row + space.num_terms], column : column + space.rank] = basis
                 row, column = row + space.num_terms, column + space.rank
         kept = ~_reached(terms, self._free, self.num_bits)
         return terms[kept], column_basis(matrix[kept])
@@ -174,18 +191,18 @@ def _reached(terms: Indices, spaces: list[TermSpace], num_bits: int) -> NDArray[
     reached = (degrees == 0) & bool(spaces)
     for space in spaces:
         columns = space.columns
-        places = _places_by_column(columns, num_bits)
+        indices = _places_by_column(columns, num_bits)
         open_terms = np.flatnonzero(~reached)
         step = max(1, _PAIRS_PER_CHUNK // max(1, columns.size))
         for start in range(0, len(open_terms), step):
             chosen = open_terms[start : start + step]
             # Only a member that reads all of a term's columns can reach it.
-            shared = (_places_by_column(terms[chosen], num_bits).sign().T @ places.sign()).tocoo()
+            shared = (_places_by_column(terms[chosen], num_bits).sign().T @ indices.sign()).tocoo()
             whole = shared.data == degrees[chosen[shared.row]]
             if whole.any():
                 inside, members = chosen[shared.row[whole]], shared.col[whole]
                 bits = terms[inside]
-                found = places[bits.ravel(), members.repeat(bits.shape[1])].reshape(bits.shape)
+                found = indices[bits.ravel(), members.repeat(bits.shape[1])].reshape(bits.shape)
                 reached[inside[space.contains(np.where(bits < 0, -1, found - 1))]] = True
     return reached
 
@@ -194,8 +211,8 @@ def _spaces(group: MemberGroup) -> Iterator[TermSpace]:
     """Group members by where they repeat a column, and give each group its space."""
     groups: dict[tuple[int, ...], list[list[int]]] = {}
     for columns in group.bits.tolist():
-        place_of = {column: place for place, column in enumerate(dict.fromkeys(columns))}
-        groups.setdefault(tuple(map(place_of.__getitem__, columns)), []).append(list(place_of))
+        index_of = {column: index for index, column in enumerate(dict.fromkeys(columns))}
+        groups.setdefault(tuple(map(index_of.__getitem__, columns)), []).append(list(index_of))
     factors = group.measured.factors()
     for pattern, members in groups.items():
         feeds, distinct = np.array(pattern, dtype=np.int64), np.array(members, dtype=np.int64)
@@ -206,9 +223,9 @@ def _spaces(group: MemberGroup) -> Iterator[TermSpace]:
 
 
 def _places_by_column(lists: Indices, num_bits: int) -> csr_array:
-    """Return the (columns, lists) matrix of each column's place in each list, counted from 1."""
-    rows, places = np.nonzero(lists >= 0)
-    return csr_array((places + 1, (lists[rows, places], rows)), shape=(num_bits, len(lists)))
+    """Return the (columns, lists) matrix of each column's index in each list, counted from 1."""
+    rows, indices = np.nonzero(lists >= 0)
+    return csr_array((indices + 1, (lists[rows, indices], rows)), shape=(num_bits, len(lists)))
 
 
 def _count_terms(spaces: list[TermSpace], num_bits: int) -> int:
@@ -235,6 +252,6 @@ def _listed(space: TermSpace) -> Indices:
 
 
 def _distinct(parts: list[Indices]) -> tuple[Indices, Indices]:
-    """Return the distinct terms among rows of any widths and orders, and each row's place."""
-    distinct, places = distinct_terms(np.sort(stack_terms(parts) + 1, axis=1))
-    return distinct - 1, places
+    """Return the distinct terms among rows of any widths and orders, and each row's index."""
+    distinct, inverse = distinct_terms(np.sort(stack_terms(parts) + 1, axis=1))
+    return distinct - 1, inverse

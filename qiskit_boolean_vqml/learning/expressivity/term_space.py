@@ -23,7 +23,7 @@ _NEGLIGIBLE = 1e-10
 _QR_FROM = 128
 
 
-class Block(NamedTuple):
+class BitBlock(NamedTuple):
     """The functions of some bits that a group of qubits gives.
 
     Attributes:
@@ -53,7 +53,7 @@ class TermSpace:
         rank: The dimension.
     """
 
-    def __init__(self, blocks: Sequence[Block], columns: Indices) -> None:
+    def __init__(self, blocks: Sequence[BitBlock], columns: Indices) -> None:
         self.blocks, self.columns = blocks, columns
         self.num_terms = prod(len(block.masks) for block in blocks)
         self.rank = prod(block.rank for block in blocks)
@@ -103,8 +103,10 @@ class TermSpace:
         listed = np.empty((1, 0), dtype=np.int64)
         for bits, masks, _ in self.blocks:
             present = (masks[:, None] >> np.arange(len(bits))) & 1
-            own = -np.sort(-np.where(present, bits, -1))[:, : present.sum(axis=1).max()]
-            listed = np.hstack([listed.repeat(len(own), axis=0), np.tile(own, (len(listed), 1))])
+            block_terms = -np.sort(-np.where(present, bits, -1))[:, : present.sum(axis=1).max()]
+            listed = np.hstack(
+                [listed.repeat(len(block_terms), axis=0), np.tile(block_terms, (len(listed), 1))]
+            )
         return listed
 
     def basis(self) -> Floats:
@@ -131,43 +133,43 @@ class TermSpace:
         return block_of, value_of, starts, appears
 
 
-def _product_block(bits: list[int], qubits: list[QubitFactor], feeds: Indices) -> Block:
+def _product_block(bits: list[int], qubits: list[QubitFactor], feeds: Indices) -> BitBlock:
     """Combine qubits that read common bits."""
     if len(bits) > MAX_TABLE_BITS:
         raise ValueError(
             f"embedding_or_qnn has a member whose qubits are tied together through {len(bits)} "
             f"columns that they share; the limit is {MAX_TABLE_BITS}. Repeat fewer columns."
         )
-    places = [np.searchsorted(bits, feeds[list(qubit.bits)]) for qubit in qubits]
-    own = [_block_of_spectra(qubit.bits, qubit.spectrum()) for qubit in qubits]
-    if all(block.basis is None for block in own):
+    positions = [np.searchsorted(bits, feeds[list(qubit.bits)]) for qubit in qubits]
+    blocks = [_block_of_spectra(qubit.bits, qubit.spectrum()) for qubit in qubits]
+    if all(block.basis is None for block in blocks):
         masks = np.zeros(1, dtype=np.int64)
-        for block, at in zip(own, places, strict=True):
-            present = (block.masks[:, None] >> np.arange(len(at))) & 1
-            masks = np.unique(masks[:, None] ^ np.bitwise_xor.reduce(present << at, axis=1))
-        return Block(tuple(bits), masks, None)
+        for block, held in zip(blocks, positions, strict=True):
+            present = (block.masks[:, None] >> np.arange(len(held))) & 1
+            masks = np.unique(masks[:, None] ^ np.bitwise_xor.reduce(present << held, axis=1))
+        return BitBlock(tuple(bits), masks, None)
     if 2 ** len(bits) * 4 ** len(qubits) > MAX_ENTRIES:
         raise ValueError(_too_large(len(bits), len(qubits)))
     rows = cube(len(bits))
     features = np.ones((len(rows), 1))
-    for qubit, at in zip(qubits, places, strict=True):
-        bloch = qubit.bloch[row_numbers(rows[:, at])]
+    for qubit, held in zip(qubits, positions, strict=True):
+        bloch = qubit.bloch[row_numbers(rows[:, held])]
         features = (features[:, :, None] * bloch[:, None]).reshape(len(rows), -1)
     return _block_of_features(tuple(bits), features)
 
 
-def _block_of_features(bits: Sequence[int], features: Floats) -> Block:
+def _block_of_features(bits: Sequence[int], features: Floats) -> BitBlock:
     """Return the span of the columns of a truth table."""
     return _block_of_spectra(bits, walsh_hadamard(features.T, 1 / len(features)).T)
 
 
-def _block_of_spectra(bits: Sequence[int], spectra: Floats) -> Block:
+def _block_of_spectra(bits: Sequence[int], spectra: Floats) -> BitBlock:
     masks = np.flatnonzero(np.linalg.norm(spectra, axis=1) > _NEGLIGIBLE)
     basis = column_basis(spectra[masks])
-    return Block(tuple(bits), masks, None if basis.shape[1] == len(masks) else basis)
+    return BitBlock(tuple(bits), masks, None if basis.shape[1] == len(masks) else basis)
 
 
-def _block_of_gram(bits: tuple[int, ...], gram: Floats) -> Block:
+def _block_of_gram(bits: tuple[int, ...], gram: Floats) -> BitBlock:
     """Return the same from the features' inner products, which resolve only half the digits."""
     spectra = walsh_hadamard(walsh_hadamard(gram, 1 / len(gram)).T, 1 / len(gram))
     rounding = 1e-14
@@ -175,10 +177,10 @@ def _block_of_gram(bits: tuple[int, ...], gram: Floats) -> Block:
     spectra = spectra[np.ix_(masks, masks)]
     # A Cholesky factor, at a twentieth of the cost, exists if no eigenvalue is that small.
     if not lapack.dpotrf(spectra.T - rounding * np.eye(len(masks)), overwrite_a=True)[1]:
-        return Block(bits, masks, None)
+        return BitBlock(bits, masks, None)
     squares, vectors = eigh(spectra)
     basis = vectors[:, squares > rounding]
-    return Block(bits, masks, None if basis.shape[1] == len(masks) else basis)
+    return BitBlock(bits, masks, None if basis.shape[1] == len(masks) else basis)
 
 
 def column_basis(matrix: Floats) -> Floats:

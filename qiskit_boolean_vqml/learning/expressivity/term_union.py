@@ -13,7 +13,7 @@ MAX_OPEN_CHOICES = 50_000
 State: TypeAlias = frozenset[tuple[int, frozenset[int]]]
 
 
-class _Block(NamedTuple):
+class _Constraint(NamedTuple):
     member: int
     columns: frozenset[int]
     terms: list[frozenset[int]]
@@ -26,16 +26,16 @@ def count_union(spaces: Sequence[TermSpace]) -> int:
     together. The problem is #P-hard in general, so it gives up past ``MAX_OPEN_CHOICES``.
     """
     members = [(space, columns) for space in spaces for columns in space.columns]
-    blocks_of: dict[int, list[_Block]] = {}
+    blocks_of: dict[int, list[_Constraint]] = {}
     for member, (space, columns) in enumerate(members):
         for bits, masks, _ in space.blocks:
-            own = columns[list(bits)].tolist()
+            held = columns[list(bits)].tolist()
             terms = [
-                frozenset(column for place, column in enumerate(own) if mask >> place & 1)
+                frozenset(column for index, column in enumerate(held) if mask >> index & 1)
                 for mask in masks.tolist()
             ]
-            for column in own:
-                blocks_of.setdefault(column, []).append(_Block(member, frozenset(own), terms))
+            for column in held:
+                blocks_of.setdefault(column, []).append(_Constraint(member, frozenset(held), terms))
 
     states: Counter[State] = Counter()
     states[frozenset((member, frozenset()) for member in range(len(members)))] = 1
@@ -76,7 +76,7 @@ def _advance(
             yield member, chosen
 
 
-def _closing_order(blocks_of: dict[int, list[_Block]]) -> Iterator[int]:
+def _closing_order(blocks_of: dict[int, list[_Constraint]]) -> Iterator[int]:
     """Yield the columns in an order that keeps few blocks open: those in most open ones first."""
     openness = dict.fromkeys(blocks_of, 0)
     while openness:

@@ -74,8 +74,10 @@ def unreachable_terms(qnn: QNN, X: ArrayLike, residuals: ArrayLike) -> dict[Term
         candidates = list(strong_terms(rows, target, seed=0))
         if not _select(rows, target, [], candidates):
             continue
-        reachable = [one for one in candidates if abs(qnn.coefficient(generic, one, output)) > zero]
-        others = [one for one in candidates if one not in reachable]
+        reachable = [
+            term for term in candidates if abs(qnn.coefficient(generic, term, output)) > zero
+        ]
+        others = [term for term in candidates if term not in reachable]
         found = _select(rows, target, reachable, others) | found
     return dict(sorted(found.items(), key=lambda item: -abs(item[1]))[:_MAX_TERMS])
 
@@ -119,13 +121,13 @@ def _select(
 
     used: list[int] = []
 
-    def regress_out(place: int) -> None:
-        used.append(place)
-        moments[:] -= np.outer(moments[place], moments[place]) / moments[place, place]
+    def regress_out(index: int) -> None:
+        used.append(index)
+        moments[:] -= np.outer(moments[index], moments[index]) / moments[index, index]
 
-    for place in range(1 + len(given)):
-        if moments[place, place] > 1e-9:
-            regress_out(place)
+    for index in range(1 + len(given)):
+        if moments[index, index] > 1e-9:
+            regress_out(index)
     num_given = len(used)
     while len(used) < num_given + _MAX_TERMS:
         spreads = moments.diagonal()[:-1]
@@ -133,7 +135,9 @@ def _select(
             moments[-1, :-1] ** 2, spreads, np.zeros(len(terms)), where=spreads > 1e-9
         )
         # Of terms that are equal on these rows, the smallest is the likeliest.
-        best = min(np.flatnonzero(gains >= gains.max() - 1e-9), key=lambda at: len(terms[at]))
+        best = min(
+            np.flatnonzero(gains >= gains.max() - 1e-9), key=lambda position: len(terms[position])
+        )
         if gains[best] < _LEAST_SHARE:
             break
         # A parity can explain at most one bit per row, however well it fits.
@@ -145,6 +149,6 @@ def _select(
         regress_out(int(best))
     fitted = np.linalg.solve(original[np.ix_(used, used)], original[used, -1]) * target.std()
     return {
-        terms[at]: float(value)
-        for at, value in zip(used[num_given:], fitted[num_given:], strict=True)
+        terms[position]: float(value)
+        for position, value in zip(used[num_given:], fitted[num_given:], strict=True)
     }

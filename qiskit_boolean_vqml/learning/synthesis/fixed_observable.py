@@ -59,7 +59,7 @@ class SynthesisError(ValueError):
         return type(self), (str(self), self.condition, self.closest, self.closest_error)
 
 
-class _Fit(NamedTuple):
+class _ClosestModel(NamedTuple):
     """The closest model of one output, with W given in D's eigenbasis."""
 
     columns: Sequence[int]
@@ -112,7 +112,7 @@ def synthesize_fixed(
     if not failed:
         return qnn
     output, fit = min(failed, key=lambda pair: pair[1].condition == "not found")
-    error = sum(one.error for one in fits) / len(fits)
+    error = sum(each_fit.error for each_fit in fits) / len(fits)
     raise SynthesisError(
         f"{f'Output {output}: ' if len(fits) > 1 else ''}{fit.reason} This error's `closest` holds "
         f"a (qnn, weights) with mean squared error {error:.3g}. Without `observable`, the "
@@ -168,7 +168,7 @@ def _scale_and_tolerance(eigenvalues: Floats) -> tuple[float, float]:
     return scale, max(1e-9 * min(scale, 1.0), 1e-13 * scale)
 
 
-def _fit_by_majorisation(spectrum: FourierSpectrum, eigenvalues: Floats) -> _Fit:
+def _fit_by_majorisation(spectrum: FourierSpectrum, eigenvalues: Floats) -> _ClosestModel:
     """The values of a phase model are the diagonal of its observable in the X basis."""
     width = len(eigenvalues).bit_length() - 1
     relevant = set(spectrum.relevant_bits)
@@ -180,13 +180,15 @@ def _fit_by_majorisation(spectrum: FourierSpectrum, eigenvalues: Floats) -> _Fit
     unitary = walsh_hadamard(basis_with_diagonal(closest, eigenvalues).T, len(values) ** -0.5)
     _, tolerance = _scale_and_tolerance(eigenvalues)
     if np.abs(values - closest).max() <= tolerance:
-        return _Fit(columns, unitary)
+        return _ClosestModel(columns, unitary)
     condition, detail = _majorisation_fault(values, eigenvalues, tolerance)
     reason = (
         "No W gives this function: its values must be majorised by the observable's eigenvalues "
         f"(Schur-Horn), but {detail}."
     )
-    return _Fit(columns, unitary, float(np.mean((values - closest) ** 2)), condition, reason)
+    return _ClosestModel(
+        columns, unitary, float(np.mean((values - closest) ** 2)), condition, reason
+    )
 
 
 def _majorisation_fault(values: Floats, eigenvalues: Floats, tolerance: float) -> tuple[str, str]:
@@ -207,7 +209,9 @@ def _majorisation_fault(values: Floats, eigenvalues: Floats, tolerance: float) -
     )
 
 
-def _fit_by_search(spectrum: FourierSpectrum, eigenvalues: Floats, embedding: Embedding) -> _Fit:
+def _fit_by_search(
+    spectrum: FourierSpectrum, eigenvalues: Floats, embedding: Embedding
+) -> _ClosestModel:
     """Full triples in the given order fix the observable; any other layout calls for a search."""
     width = len(eigenvalues).bit_length() - 1
     scale, tolerance = _scale_and_tolerance(eigenvalues)
@@ -231,16 +235,16 @@ def _fit_by_search(spectrum: FourierSpectrum, eigenvalues: Floats, embedding: Em
             if is_settled
             else orbit.is_exact(orbit.start, tolerance)
         ):
-            return _Fit(columns, orbit.start.conj().T)
+            return _ClosestModel(columns, orbit.start.conj().T)
         orbits.append(orbit)
-    orbits[1:] = sorted(orbits[1:], key=lambda one: one.squared_error(one.start))
+    orbits[1:] = sorted(orbits[1:], key=lambda candidate: candidate.squared_error(candidate.start))
     tried = []
     for restart, orbit in product(range(1 + _RESTARTS), orbits[: 1 + _ORDERS_REFINED]):
         vectors = orbit.descend(rng, tolerance, at_random=restart > 0)
         if not is_settled and orbit.is_exact(vectors, tolerance):
-            return _Fit(orbit.columns, vectors.conj().T)
+            return _ClosestModel(orbit.columns, vectors.conj().T)
         error = orbit.squared_error(vectors) * scale * scale
-        tried.append(_Fit(orbit.columns, vectors.conj().T, error))
+        tried.append(_ClosestModel(orbit.columns, vectors.conj().T, error))
     best = min(tried, key=lambda fit: fit.error)
 
     if is_settled:
@@ -286,13 +290,13 @@ def _bit_orders(
     layouts: list[list[list[int]]] = []
     for _ in range(_SHUFFLES if relevant else 0):
         shuffled = rng.permutation(relevant).tolist()
-        label = {bit: at for at, bit in enumerate(shuffled)}
+        label = {bit: index for index, bit in enumerate(shuffled)}
         found = find_layout(
             [tuple(map(label.__getitem__, term)) for term in terms], width, capacity
         )
         if found is None:
             break
-        layout = fullest_first([[shuffled[at] for at in group] for group in found])
+        layout = fullest_first([[shuffled[index] for index in group] for group in found])
         if layout in layouts:
             continue
         layouts.append(layout)

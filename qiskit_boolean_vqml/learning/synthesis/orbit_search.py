@@ -124,8 +124,8 @@ class Orbit:
     def _loss(self, step: Floats, centre: Complexes) -> tuple[float, Floats]:
         vectors, inverse = _turned(centre, step)
         residual = self.residual(vectors)
-        slope = to_matrix(2 * residual[self.term_of] * self.factors) / len(centre)
-        pulled = 4 * (inverse * self.eigenvalues) @ vectors.conj().T @ slope @ centre @ inverse
+        derivative = to_matrix(2 * residual[self.term_of] * self.factors) / len(centre)
+        pulled = 4 * (inverse * self.eigenvalues) @ vectors.conj().T @ derivative @ centre @ inverse
         return float(residual @ residual), _as_step(pulled)
 
 

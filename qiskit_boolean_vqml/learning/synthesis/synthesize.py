@@ -7,14 +7,14 @@ from qiskit.quantum_info import SparsePauliOp
 
 from ..._utils.arrays import Floats
 from ..._utils.checks import as_choice, as_count
-from ...fourier.covering import MAX_TERMS, as_mates, check_degree_fits, share_terms
+from ...fourier.covering import MAX_TERMS, as_exclusive, assign_terms, check_degree_fits
 from ...fourier.spectrum import FourierSpectrum, as_spectra
 from ...fourier.terms import Term
 from ...library import Embedding, EmbeddingLike, as_embedding
 from ...networks.covering_members import MAX_PAULI_LETTERS, MAX_WEIGHTS
 from ...networks.ensemble import EnsembleQNN
 from ...networks.linear import LinearQNN
-from ...networks.pauli_members import pauli_weights, place_terms, term_members
+from ...networks.pauli_members import assign_positions, pauli_weights, term_members
 from .dense import MAX_DENSE_QUBITS, diagonalised_members
 from .fixed_observable import synthesize_fixed
 
@@ -33,10 +33,12 @@ def synthesize(
     observable: SparsePauliOp | Sequence[SparsePauliOp] | None = None,
     exclusive: Iterable[Iterable[int]] = (),
 ) -> tuple[LinearQNN | EnsembleQNN, Floats]:
-    """Return a QNN and weights that equal a function on every input.
+    r"""Return a QNN and weights that equal a function on every input.
 
     The QNN is one narrow model on the relevant bits if one is found, and otherwise a small
     ensemble. The same arguments always give the same result.
+
+    .. math:: O = \sum_s \hat f(s)\, \ell^{-|s|} P_s, \qquad \langle x | O | x \rangle = f(x)
 
     Args:
         spectrum: The function, or a list with one function for each output.
@@ -72,8 +74,8 @@ def synthesize(
     embedding = as_embedding(embedding)
     capacity = embedding.bits_per_qubit
     diagonal = as_choice(form, "form", ("pauli", "diagonal")) == "diagonal"
-    mates = as_mates(exclusive, num_bits)
-    degree = max(one.degree for one in spectra)
+    exclusive_with = as_exclusive(exclusive, num_bits)
+    degree = max(function.degree for function in spectra)
     if max_qubits is not None:
         check_degree_fits(degree, max_qubits, "max_qubits")
     if observable is not None:
@@ -94,8 +96,10 @@ def synthesize(
         else:
             width = min(width, MAX_DENSE_QUBITS)
             shared_width = width if max_qubits else min(width, max(degree, _DENSE_MEMBER_QUBITS))
-    layouts, owners = share_terms(terms, width, per_qubit, mates, shared_qubits=shared_width)
-    placed = place_terms(terms, layouts, owners, capacity)
+    layouts, owners = assign_terms(
+        terms, width, per_qubit, exclusive_with, shared_qubits=shared_width
+    )
+    placed = assign_positions(terms, layouts, owners, capacity)
 
     if diagonal and any(len(bits) > 1 for layout in layouts for bits in layout):
         members, outputs, weights = diagonalised_members(placed, coefficients, num_bits, embedding)
@@ -111,14 +115,16 @@ def _pauli_coefficients(
     spectra: Sequence[FourierSpectrum], embedding: Embedding
 ) -> tuple[list[Term], Floats]:
     """Return all the terms, and the (outputs, terms) coefficients of the Paulis that read them."""
-    _check_size(max(len(one.terms) for one in spectra), spectra)
+    _check_size(max(len(spectrum.terms) for spectrum in spectra), spectra)
     index: dict[Term, int] = {}
-    columns = [[index.setdefault(term, len(index)) for term in one.terms] for one in spectra]
+    columns = [
+        [index.setdefault(term, len(index)) for term in spectrum.terms] for spectrum in spectra
+    ]
     terms = list(index) or [()]
     _check_size(len(terms), spectra)
     coefficients = np.zeros((len(spectra), len(terms)))
-    for row, places, one in zip(coefficients, columns, spectra, strict=True):
-        row[places] = list(one.terms.values())
+    for row, indices, spectrum in zip(coefficients, columns, spectra, strict=True):
+        row[indices] = list(spectrum.terms.values())
     degrees = np.array(list(map(len, terms)))
     with np.errstate(all="ignore"):
         coefficients *= embedding.axis_length**-degrees
@@ -133,7 +139,7 @@ def _pauli_coefficients(
 
 
 def _check_size(num_terms: int, spectra: Sequence[FourierSpectrum]) -> None:
-    degree = max(1, *(one.degree for one in spectra))
+    degree = max(1, *(spectrum.degree for spectrum in spectra))
     most = min(MAX_TERMS, MAX_WEIGHTS // len(spectra), MAX_PAULI_LETTERS // degree)
     if num_terms > most:
         raise ValueError(

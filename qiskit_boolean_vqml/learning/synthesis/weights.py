@@ -23,6 +23,9 @@ def observable_weights(qnn: QNN, spectrum: FourierSpectrum | Sequence[FourierSpe
             angles: what `EnsembleQNN.covering` and `synthesize` build by default.
         spectrum: The function, or a list with one function for each output.
 
+    Returns:
+        Weights shaped (weights,).
+
     Raises:
         ValueError: If the QNN is of another kind, or no Pauli of it reads some term.
 
@@ -41,13 +44,13 @@ def observable_weights(qnn: QNN, spectrum: FourierSpectrum | Sequence[FourierSpe
             f"the QNN's outputs and inputs, got {len(spectra)} of {spectra[0].num_bits} bits."
         )
     weights = np.zeros(qnn.num_weights)
-    for output, (one, reader) in enumerate(zip(spectra, readers, strict=True)):
-        if missing := [term for term in one.terms if term not in reader]:
+    for output, (function, reader) in enumerate(zip(spectra, readers, strict=True)):
+        if missing := [term for term in function.terms if term not in reader]:
             raise ValueError(
                 f"qnn measures no Pauli for {len(missing):,} term(s) of output {output}, such as "
                 f"{', '.join(map(str, missing[:5]))}. Use synthesize, which builds a QNN to fit."
             )
-        for term, value in one.terms.items():
+        for term, value in function.terms.items():
             weight, factor = reader[term]
             weights[weight] = value / factor
     return weights

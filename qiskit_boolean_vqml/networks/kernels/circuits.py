@@ -26,11 +26,11 @@ def add_state_fidelities(gram: Floats, group: MemberGroup, left: Bits, right: Bi
         distinct, on_left, on_right = _distinct_inputs(left, right, columns)
         states = statevectors(group.measured.tape, distinct.astype(np.float64))
         kets, rows = np.unique(on_left, return_inverse=True)
-        bras, places = np.unique(on_right, return_inverse=True)
+        bras, inverse = np.unique(on_right, return_inverse=True)
         table = (
             _fidelities(states, None) if left is right else _fidelities(states[kets], states[bras])
         )
-        _add_spread(gram, table, rows, places)
+        _add_spread(gram, table, rows, inverse)
 
 
 def _fidelities(kets: Complexes, bras: Complexes | None) -> Floats:
@@ -91,8 +91,8 @@ class InputPairs(NamedTuple):
 
     Attributes:
         inputs: The distinct inputs of all the members.
-        keys: Each pair of places among those, as ``smaller * len(inputs) + larger``, sorted.
-        members: For each member, the places of its inputs on the left rows and on the right.
+        keys: Each pair of indices among those, as ``smaller * len(inputs) + larger``, sorted.
+        members: For each member, the indices of its inputs on the left rows and on the right.
     """
 
     inputs: Bits
@@ -103,23 +103,26 @@ class InputPairs(NamedTuple):
     def between(cls, left: Bits, right: Bits, bits: Indices) -> "InputPairs":
         """Find the pairs for members that read the columns ``bits``."""
         found = [_distinct_inputs(left, right, columns) for columns in bits]
-        inputs, places = distinct_rows(np.vstack([distinct for distinct, _, _ in found]))
+        inputs, inverse = distinct_rows(np.vstack([distinct for distinct, _, _ in found]))
         shared = np.split(
-            places, np.cumsum([len(distinct) for distinct, _, _ in found[:-1]], dtype=int)
+            inverse, np.cumsum([len(distinct) for distinct, _, _ in found[:-1]], dtype=int)
         )
         members = [
-            (own[one], own[other]) for own, (_, one, other) in zip(shared, found, strict=True)
+            (numbers[first], numbers[second])
+            for numbers, (_, first, second) in zip(shared, found, strict=True)
         ]
         keys = np.empty(0, dtype=np.int64)
-        for one, other in members:
-            one, other = np.unique(one), np.unique(other)
-            if (count := max(len(keys), len(one) * len(other))) > MAX_PAIRS:
+        for first, second in members:
+            first, second = np.unique(first), np.unique(second)
+            if (count := max(len(keys), len(first) * len(second))) > MAX_PAIRS:
                 raise ValueError(
                     f"X and Y have {count:,} or more pairs of distinct inputs, each a circuit to "
                     f"run; the limit is {MAX_PAIRS:,}. Use fewer rows, or an ensemble of small "
                     "members, whose pairs do not grow with the rows."
                 )
-            keys = np.union1d(keys, _pair_keys(one, other, len(inputs))[one[:, None] != other])
+            keys = np.union1d(
+                keys, _pair_keys(first, second, len(inputs))[first[:, None] != second]
+            )
         return cls(inputs, keys, members)
 
     def rows(self) -> Bits:
@@ -130,17 +133,17 @@ class InputPairs(NamedTuple):
         """Add each member's matrix, given the fidelity of each pair; equal inputs have 1."""
         padded = np.append(fidelities, 1.0)
         for on_left, on_right in self.members:
-            one, rows = np.unique(on_left, return_inverse=True)
-            other, columns = np.unique(on_right, return_inverse=True)
-            places = np.searchsorted(self.keys, _pair_keys(one, other, len(self.inputs)))
-            table = np.where(one[:, None] == other, 1.0, padded[places])
+            first, rows = np.unique(on_left, return_inverse=True)
+            second, columns = np.unique(on_right, return_inverse=True)
+            indices = np.searchsorted(self.keys, _pair_keys(first, second, len(self.inputs)))
+            table = np.where(first[:, None] == second, 1.0, padded[indices])
             _add_spread(gram, table, rows, columns)
 
 
 def _distinct_inputs(left: Bits, right: Bits, columns: Indices) -> tuple[Bits, Indices, Indices]:
-    distinct, places = distinct_rows(np.vstack([left[:, columns], right[:, columns]]))
-    return distinct, places[: len(left)], places[len(left) :]
+    distinct, inverse = distinct_rows(np.vstack([left[:, columns], right[:, columns]]))
+    return distinct, inverse[: len(left)], inverse[len(left) :]
 
 
-def _pair_keys(one: Indices, other: Indices, count: int) -> Indices:
-    return np.minimum.outer(one, other) * count + np.maximum.outer(one, other)
+def _pair_keys(first: Indices, second: Indices, count: int) -> Indices:
+    return np.minimum.outer(first, second) * count + np.maximum.outer(first, second)

@@ -65,10 +65,10 @@ class ParityCounts:
     """
 
     def __init__(self, terms: Iterable[tuple[Term, float]]) -> None:
-        shares = defaultdict(list)
+        summands = defaultdict(list)
         for term, weight in terms:
-            shares[term].append(weight)
-        merged = {term: fsum(weights) for term, weights in shares.items()}
+            summands[term].append(weight)
+        merged = {term: fsum(weights) for term, weights in summands.items()}
         self._total = fsum(merged.values())
         merged.pop((), None)
         fractions, exponents = np.frexp(list(merged.values()))
@@ -76,14 +76,18 @@ class ParityCounts:
         alike = defaultdict(list)
         for term, weight in zip(merged, rounded.tolist(), strict=True):
             alike[weight].append(term)
-        words = [own[at : at + 64] for own in alike.values() for at in range(0, len(own), 64)]
+        words = [
+            group[start : start + 64]
+            for group in alike.values()
+            for start in range(0, len(group), 64)
+        ]
         count = -(-max(1, len(words)) // _UNROLLED) * _UNROLLED
         self._weights = np.zeros(count)
         self._terms = np.full((count, 64, max(map(len, merged), default=0)), -1)
         for index, word in enumerate(words):
             self._weights[index] = -2 * merged[word[0]]
-            for place, term in enumerate(word):
-                self._terms[index, place, : len(term)] = term
+            for position, term in enumerate(word):
+                self._terms[index, position, : len(term)] = term
         self.cost = count / _WORDS_PER_LOOK_UP
 
     def codes(self, left: Bits, right: Bits) -> tuple[Words, Words]:

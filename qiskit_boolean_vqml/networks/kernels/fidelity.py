@@ -27,11 +27,13 @@ from .tables import MAX_QUBIT_BITS
 
 
 class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
-    """``K(x, y) = |<x|y>|^2`` between embedded rows; for an ensemble, the sum over its members.
+    r"""``K(x, y) = |<x|y>|^2`` between embedded rows; for an ensemble, the sum over its members.
 
     Call it for a Gram matrix, pass it as ``SVC(kernel=...)``, or put it in a ``Pipeline`` before
     an estimator with ``kernel="precomputed"``. Use the last form for ``KernelRidge``, which would
     call it once per pair.
+
+    .. math:: K(x, y) = \sum_m \big| \langle x |_m \, | y \rangle_m \big|^2
 
     Args:
         embedding_or_qnn: A circuit with one parameter per bit, or a QNN, of which only the
@@ -49,7 +51,7 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         [[1.0, 0.667, 0.0]]
     """
 
-    _prepared: "_Plan | None" = None
+    _prepared: "_PreparedKernel | None" = None
 
     def __init__(
         self,
@@ -67,24 +69,59 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         self.precision = precision
 
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> Any:
-        """Return the (rows of X, rows of Y) Gram matrix, or a number for two flat rows."""
-        plan = self._plan(X)
-        gram = plan.gram(*plan.rows(X, Y))
+        """Return the (rows of X, rows of Y) Gram matrix, or a number for two flat rows.
+
+        Args:
+            X: Rows of 0/1, shaped (rows, bits).
+            Y: Likewise; by default ``X``.
+
+        Returns:
+            The matrix or the number.
+
+        Raises:
+            ValueError: If the rows are not bits of the right width, or the result needs too much
+                memory.
+        """
+        prepared = self._prepare(X)
+        gram = prepared.gram(*prepared.rows(X, Y))
         is_pair = gram.size == 1 and Y is not None and np.ndim(X) == np.ndim(Y) == 1
         return float(gram[0, 0]) if is_pair else gram
 
     def evaluate(self, x_vec: ArrayLike, y_vec: ArrayLike | None = None) -> Floats:
-        """Return the Gram matrix, under the name that qiskit-machine-learning's QSVC calls."""
+        """Return the Gram matrix, under the name that qiskit-machine-learning's QSVC calls.
+
+        Args:
+            x_vec: Rows of 0/1.
+            y_vec: Likewise; by default ``x_vec``.
+
+        Returns:
+            Shaped (rows of x_vec, rows of y_vec).
+        """
         return np.atleast_2d(self(x_vec, y_vec))
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Keep the rows that `transform` compares with."""
-        self.X_fit_ = self._plan(X).rows(X, None)[0].copy()
+        """Keep the rows that `transform` compares with.
+
+        Args:
+            X: Rows of 0/1, shaped (rows, bits).
+            y: Ignored.
+
+        Returns:
+            The kernel itself.
+        """
+        self.X_fit_ = self._prepare(X).rows(X, None)[0].copy()
         self.n_features_in_ = self.X_fit_.shape[1]
         return self
 
     def transform(self, X: ArrayLike) -> Floats:
-        """Return the Gram matrix between ``X`` and the fitted rows."""
+        """Return the Gram matrix between ``X`` and the fitted rows.
+
+        Args:
+            X: Rows of 0/1, shaped (rows, bits).
+
+        Returns:
+            Shaped (rows, fitted rows).
+        """
         check_is_fitted(self)
         return self(X, self.X_fit_)
 
@@ -95,7 +132,16 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         pass_manager: PassManager | None = None,
         precision: float | None = None,
     ) -> Self:
-        """Return a copy, fitted if this one is, that runs on an estimator, or exactly for None."""
+        """Return a copy, fitted if this one is, that runs on an estimator, or exactly for None.
+
+        Args:
+            estimator: As for the constructor.
+            pass_manager: Likewise.
+            precision: Likewise.
+
+        Returns:
+            The copy.
+        """
         moved = copy.copy(self)
         moved._prepared = None
         if isinstance(self.embedding_or_qnn, QNN):
@@ -104,31 +150,39 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         return moved
 
     def pubs(self, X: ArrayLike, Y: ArrayLike | None = None) -> list[EstimatorPub]:
-        """Return the logical compute-uncompute pubs of a Gram matrix, without running them."""
-        plan = self._plan(X)
-        left, right = plan.rows(X, Y)
+        """Return the logical compute-uncompute pubs of a Gram matrix, without running them.
+
+        Args:
+            X: Rows of 0/1, shaped (rows, bits).
+            Y: Likewise; by default ``X``.
+
+        Returns:
+            One pub for each distinct embedding, with a parameter set for each pair of inputs.
+        """
+        prepared = self._prepare(X)
+        left, right = prepared.rows(X, Y)
         return [
             pub
-            for embedded, model in zip(plan.embeddings, plan.models, strict=True)
+            for embedded, model in zip(prepared.embeddings, prepared.models, strict=True)
             for pub in model.pubs(InputPairs.between(left, right, embedded.bits).rows(), None)
         ]
 
-    def _plan(self, X: ArrayLike) -> "_Plan":
+    def _prepare(self, X: ArrayLike) -> "_PreparedKernel":
         """Return what was prepared for the parameters, unless they have changed since."""
-        source, plan = self.embedding_or_qnn, self._prepared
+        source, prepared = self.embedding_or_qnn, self._prepared
         if isinstance(source, Embedding | str):
             source = as_embedding(source).circuit(as_bits(X).shape[1])
-        if plan is None or not plan.is_for(source, self.weights):
-            plan = self._prepared = _Plan(source, self.weights)
+        if prepared is None or not prepared.is_for(source, self.weights):
+            prepared = self._prepared = _PreparedKernel(source, self.weights)
         settings: tuple[Any, ...] = self.estimator, self.pass_manager, self.precision
         if self.estimator is None:  # it then runs where the QNN does
-            inherited = plan.qnn.estimator, plan.qnn.pass_manager, plan.qnn.precision
+            inherited = prepared.qnn.estimator, prepared.qnn.pass_manager, prepared.qnn.precision
             settings = tuple(
                 i if s is None else s for s, i in zip(settings, inherited, strict=True)
             )
-        if not plan.execution.is_for(*settings):
-            plan.move_to(Execution(*settings))
-        return plan
+        if not prepared.execution.is_for(*settings):
+            prepared.move_to(Execution(*settings))
+        return prepared
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -136,7 +190,7 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         }
 
 
-class _Plan:
+class _PreparedKernel:
     """A kernel's embeddings, and the route to their fidelities."""
 
     def __init__(self, source: QuantumCircuit | QNN, weights: ArrayLike | None) -> None:
@@ -205,7 +259,7 @@ class _Plan:
         products, entangled = [], []
         for embedded in self.embeddings:
             factors = embedded.measured.factors()
-            if factors is None or any(len(one.bits) > MAX_QUBIT_BITS for one in factors):
+            if factors is None or any(len(factor.bits) > MAX_QUBIT_BITS for factor in factors):
                 entangled.append(embedded)
             else:
                 products.append((factors, embedded.bits))

@@ -14,7 +14,7 @@ from ...engine.frontend.product import QubitFactor
 from ...fourier.terms import Term
 from ...fourier.walsh import walsh_hadamard
 from .counts import BAND, ParityCounts, TripleCounts
-from .tables import LookUps, Table, added, multiplied, qubit_table
+from .tables import FidelityTable, LookUps, added, multiplied, qubit_table
 
 _SINGLE_TABLE_BITS = 16
 _TABLE_BITS = 12  # 32 KiB, so that it stays in the first-level cache
@@ -48,7 +48,7 @@ class ProductKernel:
         num_columns = len(np.unique(np.concatenate([bits.ravel() for _, bits in kinds])))
         most = _SINGLE_TABLE_BITS if num_columns <= _SINGLE_TABLE_BITS else _TABLE_BITS
         self._parts: list[_Part] = []
-        self._small: list[Table] = []
+        self._small: list[FidelityTable] = []
         products = []
         for factors, bits in kinds:
             qubits = [qubit_table(factor) for factor in factors]
@@ -58,11 +58,14 @@ class ProductKernel:
                 self._parts += map(TripleCounts, padded[:, triples])
                 continue
             for variables in (3 * bits[:, :, None] + np.arange(3)).reshape(len(bits), -1).tolist():
-                own = [Table(tuple(variables[at] for at in one[0]), one.values) for one in tables]
-                if len(own) == 1 and not own[0].is_equality:
-                    self._small += own
+                wired = [
+                    FidelityTable(tuple(variables[index] for index in table[0]), table.values)
+                    for table in tables
+                ]
+                if len(wired) == 1 and not wired[0].is_equality:
+                    self._small += wired
                 else:
-                    products.append(own)
+                    products.append(wired)
         if products:
             self._parts.append(LookUps(products))
         if self._small:
@@ -77,8 +80,8 @@ class ProductKernel:
 
         def fill(band: int) -> None:
             top = band * BAND
-            for index, (part, own) in enumerate(zip(parts, codes, strict=True)):
-                part.fill(gram, top, top if mirror else 0, index > 0, *own)
+            for index, (part, part_codes) in enumerate(zip(parts, codes, strict=True)):
+                part.fill(gram, top, top if mirror else 0, index > 0, *part_codes)
             if mirror:
                 _mirror(gram, top)
 
@@ -97,7 +100,10 @@ class ProductKernel:
         """The Fourier weights of each of the small members' tables, which like members share."""
         shared = {id(table.values): table.values for table in self._small}
         spectra = {key: walsh_hadamard(values, 1 / len(values)) for key, values in shared.items()}
-        return {key: np.where(np.abs(one) > _NO_WEIGHT, one, 0.0) for key, one in spectra.items()}
+        return {
+            key: np.where(np.abs(spectrum) > _NO_WEIGHT, spectrum, 0.0)
+            for key, spectrum in spectra.items()
+        }
 
     @cached_property
     def _listing_cost(self) -> float:
@@ -113,7 +119,7 @@ class ProductKernel:
         )
 
 
-def _qrac_triples(qubits: Sequence[Table]) -> Indices | None:
+def _qrac_triples(qubits: Sequence[FidelityTable]) -> Indices | None:
     """Return each qubit's inputs, padded with -1, if all have the default QRAC fidelities."""
     triples = np.full((len(qubits), 3), -1)
     for triple, qubit in zip(triples, qubits, strict=True):
@@ -124,13 +130,13 @@ def _qrac_triples(qubits: Sequence[Table]) -> Indices | None:
     return triples
 
 
-def _terms(table: Table, spectrum: Floats) -> Iterator[tuple[Term, float]]:
+def _terms(table: FidelityTable, spectrum: Floats) -> Iterator[tuple[Term, float]]:
     """Yield a table's Fourier terms, in which a column read twice cancels, and their weights."""
     masks, columns = np.flatnonzero(spectrum), table.columns or ()
     for mask, weight in zip(masks.tolist(), spectrum[masks].tolist(), strict=True):
         odd: set[int] = set()
-        for place, column in enumerate(columns):
-            if mask >> place & 1:
+        for index, column in enumerate(columns):
+            if mask >> index & 1:
                 odd ^= {column}
         yield tuple(sorted(odd)), weight
 

@@ -29,7 +29,7 @@ _BOTH, _LEFT, _RIGHT = range(3)
 _EQUALITY = np.array([1.0, 0.0])
 
 
-class Table(NamedTuple):
+class FidelityTable(NamedTuple):
     """A function of variables, in truth-table order; `_EQUALITY` tests them all for zero."""
 
     variables: tuple[int, ...]
@@ -50,7 +50,7 @@ class Table(NamedTuple):
 class LookUps:
     """A sum of products of tables."""
 
-    def __init__(self, products: Sequence[Sequence[Table]]) -> None:
+    def __init__(self, products: Sequence[Sequence[FidelityTable]]) -> None:
         tables = [table for product in products for table in product]
         self.cost = float(len(tables))
         self._ends = np.cumsum([len(product) for product in products])
@@ -85,64 +85,71 @@ class LookUps:
         _fill_band(gram, top, start, add, left, right, *tables)
 
 
-def qubit_table(factor: QubitFactor) -> Table:
+def qubit_table(factor: QubitFactor) -> FidelityTable:
     """Return the fidelity of one qubit."""
     fidelities = factor.bloch @ factor.bloch.T / 2
     fidelities[np.abs(fidelities) < _ROUNDING] = 0.0
     np.fill_diagonal(fidelities, 1.0)
     patterns = np.arange(len(fidelities))
     if np.abs(fidelities - fidelities[0, patterns[:, None] ^ patterns]).max() < _ROUNDING:
-        return Table(tuple(3 * bit + _BOTH for bit in factor.bits), fidelities[0])
+        return FidelityTable(tuple(3 * bit + _BOTH for bit in factor.bits), fidelities[0])
     variables = tuple(3 * bit + side for side in (_RIGHT, _LEFT) for bit in factor.bits)
-    return Table(variables, fidelities.ravel())
+    return FidelityTable(variables, fidelities.ravel())
 
 
-def multiplied(tables: list[Table], most: int) -> list[Table]:
+def multiplied(tables: list[FidelityTable], most: int) -> list[FidelityTable]:
     """Write a product of tables with fewer of them."""
     is_test = [not table.values[1:].any() for table in tables]
-    tested = [one for table, flag in zip(tables, is_test, strict=True) if flag for one in table[0]]
+    tested = [
+        variable
+        for table, flag in zip(tables, is_test, strict=True)
+        if flag
+        for variable in table[0]
+    ]
     merged = []
     if len(tested) > most:
-        merged = [Table(tuple(tested), _EQUALITY)]
+        merged = [FidelityTable(tuple(tested), _EQUALITY)]
         tables = [table for table, flag in zip(tables, is_test, strict=True) if not flag]
     for variables, group in _packed(tables, most):
-        merged.append(Table(variables, np.prod(list(_spread(group, variables)), axis=0)))
+        merged.append(FidelityTable(variables, np.prod(list(_spread(group, variables)), axis=0)))
     return merged
 
 
-def added(tables: list[Table], most: int) -> list[Table]:
+def added(tables: list[FidelityTable], most: int) -> list[FidelityTable]:
     """Write a sum of tables with fewer of them."""
     return [
-        Table(variables, sum(_spread(group, variables), np.zeros(1 << len(variables))))
+        FidelityTable(variables, sum(_spread(group, variables), np.zeros(1 << len(variables))))
         for variables, group in _packed(tables, most)
     ]
 
 
-def _packed(tables: list[Table], most: int) -> list[tuple[tuple[int, ...], list[Table]]]:
+def _packed(
+    tables: list[FidelityTable], most: int
+) -> list[tuple[tuple[int, ...], list[FidelityTable]]]:
     """Put each table in the recent group that it widens least, keeping to ``most`` variables."""
-    groups: list[tuple[set[int], list[Table]]] = []
+    groups: list[tuple[set[int], list[FidelityTable]]] = []
     for table in tables:
-        own, best, fewest = set(table.variables), None, most + 1
+        needed, best, fewest = set(table.variables), None, most + 1
         for group in groups[-_OPEN_TABLES:]:
-            new = len(own - group[0])
+            new = len(needed - group[0])
             if new < fewest and len(group[0]) + new <= most:
                 best, fewest = group, new
         if best is None:
             groups.append(best := (set(), []))
-        best[0].update(own)
+        best[0].update(needed)
         best[1].append(table)
     return [(tuple(sorted(variables)), members) for variables, members in groups]
 
 
-def _spread(tables: list[Table], variables: tuple[int, ...]) -> Iterable[Floats]:
+def _spread(tables: list[FidelityTable], variables: tuple[int, ...]) -> Iterable[Floats]:
     """Yield each table as a function of all the ``variables``."""
     shape = (2,) * len(variables)
-    for own, values in tables:
-        axes = [len(variables) - 1 - variables.index(variable) for variable in reversed(own)]
+    for held, values in tables:
+        axes = [len(variables) - 1 - variables.index(variable) for variable in reversed(held)]
         # einsum takes the diagonal where a member reads one column twice.
         labels = "".join(ascii_lowercase[axis] for axis in axes)
         ordered = np.einsum(
-            f"{labels}->{''.join(sorted(set(labels)))}", values.reshape((2,) * len(own))
+            f"{labels}->{''.join(sorted(set(labels)))}", values.reshape((2,) * len(held))
         )
         narrow = ordered.reshape([2 if axis in axes else 1 for axis in range(len(variables))])
         yield np.broadcast_to(narrow, shape).ravel()
@@ -155,10 +162,10 @@ def _codes(rows: Bits, variables: Indices, other_side: int) -> Codes:
     for row in range(len(rows)):
         for table in range(len(variables)):
             code = np.int64(0)
-            for place in range(variables.shape[1]):
-                variable = variables[table, place]
+            for index in range(variables.shape[1]):
+                variable = variables[table, index]
                 if variable >= 0 and variable % 3 != other_side:
-                    code |= np.int64(rows[row, variable // 3]) << place
+                    code |= np.int64(rows[row, variable // 3]) << index
             codes[table, row] = code
     return codes
 

@@ -15,7 +15,7 @@ from ...engine.plans.light_cone import light_cones
 from ..execution import Execution
 from ..member import MeasuredCircuit
 from .parameter_shift import ShiftRule
-from .shot_noise import Basis, measurement_bases
+from .shot_noise import BasisProducts, measurement_bases
 
 
 class PubCircuit:
@@ -24,7 +24,7 @@ class PubCircuit:
     Attributes:
         rule: The circuit's parameter shifts.
         num_paulis: How many Paulis the model has.
-        measured: The places of those that are not the identity.
+        measured: The indices of those that are not the identity.
     """
 
     def __init__(self, measured: MeasuredCircuit, execution: Execution | None) -> None:
@@ -51,7 +51,7 @@ class PubCircuit:
         return _as_column(self._paulis[self.measured])
 
     @cached_property
-    def bases(self) -> list[tuple[Basis, ObservablesArray]]:
+    def bases(self) -> list[tuple[BasisProducts, ObservablesArray]]:
         """The measured Paulis by basis, each with what to ask for their covariances."""
         try:
             cones = light_cones(self._logical.tape, self._logical.letters)

@@ -75,15 +75,15 @@ class PubRows(BoundRows):
 
     def __init__(self, evaluator: PubEvaluator, rows: Bits) -> None:
         self._evaluator = evaluator
-        distinct, self._row_places = distinct_rows(rows)
+        distinct, self._distinct_of_row = distinct_rows(rows)
         self._shape = len(distinct), evaluator.num_outputs
         self.bindings: list[PubGroup] = []
-        self._places: list[Sequence[Indices]] = []
+        self._input_of_row: list[Sequence[Indices]] = []
         for group in evaluator.groups:
             found = [distinct_rows(distinct[:, bits]) for bits in group.bits]
             circuit, inputs = evaluator.circuit_of(group.measured), [rows for rows, _ in found]
             self.bindings.append(PubGroup(circuit, group, inputs, share=True))
-            self._places.append([places for _, places in found])
+            self._input_of_row.append([inverse for _, inverse in found])
 
     def values(self, weights: Floats) -> Floats:
         """Return the outputs, shaped (rows, outputs)."""
@@ -93,14 +93,14 @@ class PubRows(BoundRows):
         """Return their derivatives, shaped (rows, outputs, weights)."""
         jacobian = np.zeros((*self._shape, self._evaluator.num_weights))
         readings = self._evaluator.read(self.bindings, weights, gradient=True)
-        for outputs, indices, places, reading in self._by_member(readings):
+        for outputs, indices, input_of_row, reading in self._by_member(readings):
             angles, coefficients = np.split(indices, [reading.by_angle.shape[2]])
             for index, output in enumerate(outputs):
-                jacobian[:, output, angles] += reading.by_angle[places, index]
+                jacobian[:, output, angles] += reading.by_angle[input_of_row, index]
                 if len(coefficients):
                     columns = coefficients.reshape(len(outputs), -1)[index]
-                    jacobian[:, output, columns] = reading.paulis[places]
-        return jacobian[self._row_places]
+                    jacobian[:, output, columns] = reading.paulis[input_of_row]
+        return jacobian[self._distinct_of_row]
 
     def linearize(self, weights: Floats) -> tuple[Floats, Pullback]:
         """Return the outputs, and a function from a loss's derivatives by them to its gradient."""
@@ -108,10 +108,14 @@ class PubRows(BoundRows):
 
         def pullback(cotangent: Floats) -> Floats:
             gradient = np.zeros(self._evaluator.num_weights)
-            by_row = [np.bincount(self._row_places, one, self._shape[0]) for one in cotangent.T]
-            for outputs, indices, places, reading in self._by_member(readings):
+            by_row = [
+                np.bincount(self._distinct_of_row, output, self._shape[0]) for output in cotangent.T
+            ]
+            for outputs, indices, input_of_row, reading in self._by_member(readings):
                 count = len(reading.values)
-                by_input = np.array([np.bincount(places, by_row[one], count) for one in outputs])
+                by_input = np.array(
+                    [np.bincount(input_of_row, by_row[output], count) for output in outputs]
+                )
                 angles, coefficients = np.split(indices, [reading.by_angle.shape[2]])
                 gradient[angles] = np.einsum("oi,iow->w", by_input, reading.by_angle)
                 if len(coefficients):
@@ -124,32 +128,38 @@ class PubRows(BoundRows):
         """Return the outputs and their standard errors from shot noise."""
         found = self._evaluator.read_with_samples(self.bindings, weights)
         variances = np.zeros(self._shape)
-        for group, places, (_, samples) in zip(self.bindings, self._places, found, strict=True):
+        for group, indices, (_, samples) in zip(
+            self.bindings, self._input_of_row, found, strict=True
+        ):
             routes = np.eye(self._shape[1])[group.members.outputs].transpose(0, 2, 1)
             coefficients = routes @ group.members.coefficients(weights)
             if group.is_shared and samples:
-                variances += _shared_variances(group, places, coefficients, samples)
+                variances += _shared_variances(group, indices, coefficients, samples)
                 continue
-            for bindings, own_places, own in zip(group.bindings, places, coefficients, strict=True):
-                variances += member_variances(own, bindings, samples)[own_places]
+            for bindings, input_of_row, matrix in zip(
+                group.bindings, indices, coefficients, strict=True
+            ):
+                variances += member_variances(matrix, bindings, samples)[input_of_row]
         values = self._total([readings for readings, _ in found])
-        return values, np.sqrt(variances)[self._row_places]
+        return values, np.sqrt(variances)[self._distinct_of_row]
 
     def _by_member(
         self, readings: list[list[MemberReading]]
     ) -> Iterator[tuple[Indices, Indices, Indices, MemberReading]]:
         """Yield each member's outputs, its weights, the input of each row, and its reading."""
-        for group, places, own in zip(self.bindings, self._places, readings, strict=True):
+        for group, indices, results in zip(
+            self.bindings, self._input_of_row, readings, strict=True
+        ):
             yield from zip(
-                group.members.outputs, group.members.weight_indices, places, own, strict=True
+                group.members.outputs, group.members.weight_indices, indices, results, strict=True
             )
 
     def _total(self, readings: list[list[MemberReading]]) -> Floats:
         total = np.zeros(self._shape)
-        for outputs, _, places, reading in self._by_member(readings):
+        for outputs, _, input_of_row, reading in self._by_member(readings):
             for output, values in zip(outputs, reading.values.T, strict=True):
-                total[:, output] += values[places]
-        return total[self._row_places]
+                total[:, output] += values[input_of_row]
+        return total[self._distinct_of_row]
 
 
 def member_variances(
@@ -158,22 +168,30 @@ def member_variances(
     """Return the (bindings, sums) variances for one (sums, Paulis) matrix of coefficients."""
     total = np.zeros((len(bindings), len(coefficients)))
     for sample in samples:
-        own = coefficients[:, sample.places]
-        total += sample.variances(np.broadcast_to(own, (len(bindings), *own.shape)), bindings)
+        chosen = coefficients[:, sample.paulis_read]
+        total += sample.variances(np.broadcast_to(chosen, (len(bindings), *chosen.shape)), bindings)
     return total
 
 
 def _shared_variances(
-    group: PubGroup, places: Sequence[Indices], coefficients: Floats, samples: Sequence[BasisSample]
+    group: PubGroup,
+    indices: Sequence[Indices],
+    coefficients: Floats,
+    samples: Sequence[BasisSample],
 ) -> Floats:
     """Add up the members that meet at one binding on a row first, as their errors are one."""
     num_members, num_outputs, _ = coefficients.shape
     num_bindings = 1 + max(bindings.max() for bindings in group.bindings)
-    total = np.zeros((len(places[0]), num_outputs))
+    total = np.zeros((len(indices[0]), num_outputs))
     step = max(1, _COEFFICIENTS_PER_CHUNK // coefficients.size)
     for start in range(0, len(total), step):
         chunk = slice(start, start + step)
-        used = np.array([own[at[chunk]] for own, at in zip(group.bindings, places, strict=True)]).T
+        used = np.array(
+            [
+                bindings_of[inputs[chunk]]
+                for bindings_of, inputs in zip(group.bindings, indices, strict=True)
+            ]
+        ).T
         keys = (np.arange(len(used))[:, None] * num_bindings + used).ravel()
         distinct, meeting = np.unique(keys, return_inverse=True)
         meets = csr_array((np.ones(len(keys)), (meeting, np.arange(len(keys)) % num_members)))
@@ -181,6 +199,8 @@ def _shared_variances(
             len(distinct), num_outputs, -1
         )
         rows, bindings = np.divmod(distinct, num_bindings)
-        variances = sum(one.variances(sums[:, :, one.places], bindings) for one in samples)
+        variances = sum(
+            sample.variances(sums[:, :, sample.paulis_read], bindings) for sample in samples
+        )
         np.add.at(total[chunk], rows, variances)
     return total

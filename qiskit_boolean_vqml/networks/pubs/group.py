@@ -92,11 +92,11 @@ class PubGroup:
             runs = np.concatenate(self._sums(paulis, coefficients), axis=1)
         values = np.split(runs[0], self._splits)
         if not gradient:
-            return [MemberReading(own) for own in values]
+            return [MemberReading(rows) for rows in values]
         by_angle = self._circuit.rule.derivatives(self._arguments(weights)[self._binding_of], runs)
         return [
-            MemberReading(own, slopes, paulis[0, bindings])
-            for own, slopes, bindings in zip(
+            MemberReading(rows, derivatives, paulis[0, bindings])
+            for rows, derivatives, bindings in zip(
                 values, np.split(by_angle, self._splits), self.bindings, strict=True
             )
         ]
@@ -116,7 +116,7 @@ class PubGroup:
         samples = [BasisSample(basis, next(results), job_metadata) for basis, _ in bases]
         paulis = np.ones((len(self._inputs), self._circuit.num_paulis))
         for sample in samples:
-            paulis[:, sample.places] = sample.means
+            paulis[:, sample.paulis_read] = sample.means
         return list(
             map(MemberReading, self._sums(paulis, self.members.coefficients(weights)))
         ), samples
@@ -151,6 +151,6 @@ class PubGroup:
 
     def _sums(self, paulis: Floats, coefficients: Floats) -> list[Floats]:
         return [
-            paulis[..., bindings, :] @ own.T
-            for bindings, own in zip(self.bindings, coefficients, strict=True)
+            paulis[..., bindings, :] @ matrix.T
+            for bindings, matrix in zip(self.bindings, coefficients, strict=True)
         ]

@@ -38,7 +38,7 @@ class ShiftRule:
         self, circuit: QuantumCircuit, inputs: Sequence[Parameter], weights: Sequence[Parameter]
     ) -> None:
         frequencies = shift_frequencies(circuit) if weights else {}
-        place_of = {weight: place for place, weight in enumerate(weights)}
+        index_of = {weight: index for index, weight in enumerate(weights)}
         direct = [weight for weight in weights if frequencies.get(weight)]
         indirect = set(weights) - set(direct)
         self.circuit, offsets = _with_offsets(circuit, indirect) if indirect else (circuit, {})
@@ -47,11 +47,13 @@ class ShiftRule:
         self._arguments = (*inputs, *weights)
         self._num_weights = len(weights)
 
-        self._direct = np.array([place_of[weight] for weight in direct], dtype=np.int64)
+        self._direct = np.array([index_of[weight] for weight in direct], dtype=np.int64)
         self._shifted_columns = np.concatenate(
             [len(inputs) + self._direct, len(self._arguments) + np.arange(len(offsets))]
         )
-        self._frequencies = np.array([frequencies[one] for one in direct] + [1.0] * len(offsets))
+        self._frequencies = np.array(
+            [frequencies[weight] for weight in direct] + [1.0] * len(offsets)
+        )
         column_of = {parameter: column for column, parameter in enumerate(self._arguments)}
         self._offset_angles = [Formula.of(angle, column_of) for angle in offsets.values()]
 
@@ -99,18 +101,18 @@ def _with_offsets(
 
     instructions = list(flatten(circuit, is_kept))
     longest_name = max((parameter.name for parameter in circuit.parameters), key=len)
-    count = sum(_holds(angle, weights) for one in instructions for angle in one.params)
+    count = sum(_holds(angle, weights) for gate in instructions for angle in gate.params)
     fresh = iter(ParameterVector(f"offset_{longest_name}", count))
     offsets = {}
     for instruction in instructions:
         operation = instruction.operation
         if _is_rotation(instruction):
             operation = operation.copy()
-            for place, angle in enumerate(instruction.params):
+            for index, angle in enumerate(instruction.params):
                 if _holds(angle, weights):
                     offset = next(fresh)
                     offsets[offset] = angle
-                    operation.params[place] = angle + offset
+                    operation.params[index] = angle + offset
         elif not is_kept(instruction):
             raise ValueError(
                 f"The instruction '{operation.name}' holds a weight but has no definition, so it "

@@ -20,36 +20,40 @@ MAX_PAULIS_PER_BASIS = 1024
 _PAIRS_PER_CHUNK = 1 << 21
 
 
-class Basis(NamedTuple):
+class BasisProducts(NamedTuple):
     """Paulis that commute on every qubit, and so share their shots.
 
     Attributes:
-        places: Their places among the model's Paulis.
+        paulis_read: Their indices among the model's Paulis.
         products: The distinct products of none, one or two of them, the identity first.
-        singles: The place of each among ``products``.
-        pairs: The place of each pair's product among ``products``, or ``1 + INDEPENDENT``.
+        singles: The index of each among ``products``.
+        pairs: The index of each pair's product among ``products``, or ``1 + INDEPENDENT``.
     """
 
-    places: Indices
+    paulis_read: Indices
     products: PauliList
     singles: Indices
     pairs: Indices
 
 
-def measurement_bases(paulis: PauliList, places: Indices, cones: Sequence[int]) -> list[Basis]:
-    """Split the Paulis at ``places``, none of them the identity, into few bases.
+def measurement_bases(
+    paulis: PauliList, indices: Indices, cones: Sequence[int]
+) -> list[BasisProducts]:
+    """Split the Paulis at ``paulis_read``, none of them the identity, into few bases.
 
     ``cones`` has each Pauli's light cone; those that do not meet are independent.
     """
-    listed = list(zip(_as_masks(paulis.x[places]), _as_masks(paulis.z[places]), strict=True))
-    cone_of = {pauli: cones[place] for pauli, place in zip(listed, places, strict=True)}
+    listed = list(zip(_as_masks(paulis.x[indices]), _as_masks(paulis.z[indices]), strict=True))
+    cone_of = {pauli: cones[term] for pauli, term in zip(listed, indices, strict=True)}
     # PackingEstimator groups them in the same way, so errors cost no more than values do.
     groups, found = group_by_basis(frozenset(listed))
-    group_of, column_of = np.array([found[one] for one in listed], dtype=np.int64).reshape(-1, 2).T
+    group_of, column_of = (
+        np.array([found[masks] for masks in listed], dtype=np.int64).reshape(-1, 2).T
+    )
     bases = []
     for index, terms in enumerate(groups):
-        own, columns = places[group_of == index], column_of[group_of == index]
-        _check_count(len(own), MAX_PAULIS_PER_BASIS, "such Paulis")
+        members, columns = indices[group_of == index], column_of[group_of == index]
+        _check_count(len(members), MAX_PAULIS_PER_BASIS, "such Paulis")
         extended, table = with_products(terms)
         # Only when needed, because a device's crosstalk can correlate any two.
         if len(extended) > MAX_PAULIS_PER_CIRCUIT:
@@ -59,7 +63,7 @@ def measurement_bases(paulis: PauliList, places: Indices, cones: Sequence[int]) 
             _as_flags(masks, paulis.num_qubits) for masks in zip((0, 0), *extended, strict=True)
         )
         pairs = 1 + table[np.ix_(columns, columns)]
-        bases.append(Basis(own, PauliList.from_symplectic(z, x), 1 + columns, pairs))
+        bases.append(BasisProducts(members, PauliList.from_symplectic(z, x), 1 + columns, pairs))
     return bases
 
 
@@ -86,14 +90,16 @@ class BasisSample:
     """One basis's results for each binding, from a pub of ``basis.products[1:]``.
 
     Attributes:
-        places: The places of its Paulis among the model's.
+        paulis_read: The indices of its Paulis among the model's.
         means: Their estimates, shaped (bindings, Paulis).
     """
 
-    def __init__(self, basis: Basis, result: PubResult, job_metadata: dict[str, Any]) -> None:
+    def __init__(
+        self, basis: BasisProducts, result: PubResult, job_metadata: dict[str, Any]
+    ) -> None:
         evs = np.insert(result.data.evs.T, 0, 1.0, axis=1)
         stds = _by_binding(result.data.stds)
-        self.places, self.means = basis.places, evs[:, basis.singles]
+        self.paulis_read, self.means = basis.paulis_read, evs[:, basis.singles]
         self._basis = basis
         self._shots = result.metadata.get("shots") or job_metadata.get("shots")
         if self._shots:
@@ -111,8 +117,8 @@ class BasisSample:
         if not self._shots:
             # A Pauli that is listed twice is one estimate.
             merged = coefficients @ (self._basis.singles[:, None] == np.unique(self._basis.singles))
-            own = self._variances[:, np.unique(self._basis.singles) - 1]
-            return np.einsum("bsp,bp->bs", merged**2, own[bindings])
+            chosen = self._variances[:, np.unique(self._basis.singles) - 1]
+            return np.einsum("bsp,bp->bs", merged**2, chosen[bindings])
         singles, pairs = self._basis.singles, self._basis.pairs
         result = np.empty(coefficients.shape[:2])
         step = max(1, _PAIRS_PER_CHUNK // pairs.size)
