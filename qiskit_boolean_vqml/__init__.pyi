@@ -9,6 +9,7 @@ from .estimators.explanations import Effect as Effect
 from .estimators.explanations import Explanation as Explanation
 from .estimators.explanations import explain as explain
 from .estimators.regressor import BooleanRegressor as BooleanRegressor
+from .estimators.regressor import WildTargetWarning as WildTargetWarning
 from .fourier.spectrum import FourierSpectrum as FourierSpectrum
 from .io.model_files import load as load
 from .io.model_files import save as save

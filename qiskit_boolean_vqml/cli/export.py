@@ -3,6 +3,7 @@
 import io
 import json
 from argparse import Namespace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def _describe(model: Any) -> tuple[list[QuantumCircuit], dict[str, Any]]:
         scale, offset = np.ones(qnn.num_outputs), np.zeros(qnn.num_outputs)
         bits, classes = [f"x{bit}" for bit in range(qnn.num_inputs)], None
     else:
-        qnn, weights = model.qnn_, model.angles_
+        qnn, weights = model.qnn_, model.weights_
         scale, offset = model.output_scale_, model.output_offset_
         bits = model.encoder_.get_feature_names_out().tolist() or ["always 0"]
         classes = model.classes_.tolist() if hasattr(model, "classes_") else None
@@ -64,6 +65,7 @@ def _describe(model: Any) -> tuple[list[QuantumCircuit], dict[str, Any]]:
         "bits": bits,
         "classes": classes,
         "offset": offset.tolist(),
+        "link": asdict(link) if (link := getattr(model, "link_", None)) else None,
         "members": members,
     }
 

@@ -1,12 +1,13 @@
 """What the regressor and the classifier share."""
 
 import copy
+import math
 import os
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from qiskit.transpiler import PassManager
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted
@@ -20,10 +21,11 @@ from ..library import as_embedding
 from ..networks.base import QNN
 from ..networks.execution import HasExecutionOptions
 from .encoding.encoder import BitEncoder
-from .solvers import Solver
+from .solvers import Solver, at_least_one_bit
 
 MAX_QUBITS, MAX_OUTPUTS = 12, 1000
 MAX_TARGET_ENTRIES = 100_000_000
+_FEWEST_CUTS, _MOST_CUTS, _GRID_BYTES = 19, 255, 2**27
 _BLOCK_ROWS = 2**16
 _SHARED_BY_CLONES = ("model", "estimator")
 
@@ -37,12 +39,13 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         weights_: Their weights.
         output_scale_: With ``output_offset_``, turns each output of ``qnn_`` into the target's
             units, or into a logit.
+        link_: A monotone function that then gives the prediction, or None for the identity.
         embedding_: The embedding used, or None for a QNN that was given.
         solver_: The solver used.
         history_: The training loss after each variational step.
         n_iter_: The number of those steps, or 1 if there were none.
-        validation_error_: For a convex ensemble, the share of the targets' variance that was left
-            on held-out rows, or None where none chose the model. It is slightly optimistic.
+        validation_error_: For a convex ensemble, the fraction of the targets' variance left on
+            held-out rows, or None where none chose the model. It is slightly optimistic.
     """
 
     def __init__(
@@ -73,11 +76,11 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
     def encode(self, X: Any) -> Bits:
         """Return the bits that ``qnn_`` reads: the encoder's, or one zero if it gives none."""
         check_is_fitted(self)
-        return _at_least_one_bit(self.encoder_.transform(X))
+        return at_least_one_bit(self.encoder_.transform(X))
 
     @property
     def spectra_(self) -> tuple[FourierSpectrum, ...]:
-        """Each output's Fourier terms on the encoded bits, in the target's units or as logits."""
+        """Each output's Fourier terms: as logits, or in the target's units before ``link_``."""
         check_is_fitted(self)
         return tuple(
             self.qnn_.spectrum(self.weights_, output=output) * float(scale) + float(offset)
@@ -162,15 +165,19 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         encoder = BitEncoder() if self.encoder is None else clone(self.encoder)
         encoder.set_output(transform="default")
         counted = weights > 0
-        encoder.fit(X, sample_weight=None if counted.all() else counted)
-        bits = _at_least_one_bit(encoder.transform(_counted_rows(X, counted)))
-        groups = None if groups is None else as_groups(groups, len(targets))[counted]
-        frequencies = counts[counted] if np.ptp(counts[counted]) else None
+        searches_cuts = model in ("ensemble", "junta")
+        if searches_cuts and encoder.max_thresholds is None:
+            # Each fold chooses among cuts that never saw the targets, so that nothing leaks.
+            affordable = _GRID_BYTES // max(1, math.prod(getattr(X, "shape", targets.shape)))
+            encoder.max_thresholds = min(max(affordable, _FEWEST_CUTS), _MOST_CUTS)
+        encoder.fit(X, None if searches_cuts else targets, None if counted.all() else counted)
+        rows = slice(None) if counted.all() else counted
+        bits = at_least_one_bit(encoder.transform(X if counted.all() else _take_rows(X, counted)))
+        groups = None if groups is None else as_groups(groups, len(targets))[rows]
+        frequencies = counts[rows] if np.ptp(counts[rows]) else None
         fitter = Solver(
-            Dataset(
-                bits, targets[counted], weights[counted] / weights.max(), loss, groups, frequencies
-            ),
-            encoder.exclusive_groups_,
+            Dataset(bits, targets[rows], weights[rows] / weights.max(), loss, groups, frequencies),
+            encoder,
             embedding or "phase",
             solver == "variational",
             max_qubits,
@@ -184,14 +191,17 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
             fit = fitter.given(model)
         else:
             fit = getattr(fitter, model)()
-        if model not in ("ensemble", "junta"):
+        if not searches_cuts:
             fitter.explain_poor_fit(fit, encoder.get_feature_names_out().tolist())
 
         # Nothing is stored until here, so that a failed fit leaves the earlier one whole.
         ones = np.ones(targets.shape[1])
-        self.encoder_, self.qnn_, self.weights_ = encoder, fit.qnn, fit.weights
+        self.encoder_, self.qnn_, self.weights_ = fit.encoder or encoder, fit.qnn, fit.weights
         self.output_scale_ = ones * fit.scale * scale
         self.output_offset_ = ones * fit.offset * scale + offset
+        self.link_ = fit.link and fit.link.rescaled(
+            np.asarray(scale).item(), np.asarray(offset).item()
+        )
         self.embedding_, self.solver_ = embedding, solver
         self.history_, self.n_iter_ = fit.history, max(1, len(fit.history) - 1)
         self.validation_error_ = fit.validation_error
@@ -235,20 +245,18 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
     def _outputs(self, X: Any) -> Floats:
         """Return the (rows, outputs) values of the circuits, in the user's units."""
         check_is_fitted(self)
-        is_table = isinstance(X, list | pd.DataFrame) or (isinstance(X, np.ndarray) and X.ndim == 2)
+        num_rows = len(X) if isinstance(X, list) else (*getattr(X, "shape", ()), 0)[0]
         # An estimator gets all rows at once, so that it can merge equal ones and pack its jobs.
-        if is_table and len(X) > _BLOCK_ROWS and self.qnn_.estimator is None:
-            values = np.empty((len(X), self.qnn_.num_outputs))
-            for start in range(0, len(X), _BLOCK_ROWS):
+        if num_rows > _BLOCK_ROWS and self.qnn_.estimator is None:
+            values = np.empty((num_rows, self.qnn_.num_outputs))
+            for start in range(0, num_rows, _BLOCK_ROWS):
                 rows = slice(start, start + _BLOCK_ROWS)
-                values[rows] = self.qnn_.forward(
-                    self.encode(_safe_indexing(X, rows)), self.weights_
-                )
+                values[rows] = self.qnn_.forward(self.encode(_take_rows(X, rows)), self.weights_)
         else:
             values = self.qnn_.forward(self.encode(X), self.weights_)
         values *= self.output_scale_
         values += self.output_offset_
-        return values
+        return self.link_(values) if self.link_ else values
 
     def _decisions(self, X: Any, return_std: bool) -> Floats | tuple[Floats, Floats]:
         """Return the outputs, and their standard errors if asked; flat if there is one output."""
@@ -256,8 +264,13 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
             return _flat(self._outputs(X))
         check_is_fitted(self)
         values, errors = self.qnn_.forward(self.encode(X), self.weights_, return_std=True)
-        scale = self.output_scale_
-        return _flat(values * scale + self.output_offset_), _flat(errors * np.abs(scale))
+        values, errors = (
+            values * self.output_scale_ + self.output_offset_,
+            errors * np.abs(self.output_scale_),
+        )
+        if self.link_:  # the delta method
+            values, errors = self.link_(values), errors * self.link_.derivative(values)
+        return _flat(values), _flat(errors)
 
 
 def check_num_outputs(count: int, num_rows: int, what: str) -> None:
@@ -274,12 +287,8 @@ def _flat(values: Floats) -> Floats:
     return values[:, 0] if values.shape[1] == 1 else values
 
 
-def _counted_rows(X: Any, counted: np.ndarray) -> Any:
-    return X if counted.all() else _safe_indexing(X, counted)
-
-
-def _at_least_one_bit(bits: Bits) -> Bits:
-    return bits if bits.shape[1] else np.zeros((len(bits), 1), dtype=np.uint8)
+def _take_rows(X: Any, rows: np.ndarray | slice) -> Any:
+    return _safe_indexing(X.tocsr() if issparse(X) else X, rows)
 
 
 def _check_shape(qnn: QNN, num_bits: int, num_outputs: int) -> None:

@@ -266,7 +266,8 @@ def output_names(model: Any) -> tuple[list[Any], str]:
     """Return a name for each of a fitted estimator's decision values, and what they measure."""
     count = model.qnn_.num_outputs
     if not hasattr(model, "classes_"):
-        return ["prediction"] if count == 1 else [f"y{i}" for i in range(count)], "prediction"
+        unit = "prediction before the link" if model.link_ else "prediction"
+        return ["prediction"] if count == 1 else [f"y{i}" for i in range(count)], unit
     classes = model.classes_.tolist()
     if count == 1:
         return classes[-1:], f"log-odds of {classes[-1]!r}"

@@ -1,15 +1,24 @@
 """The scikit-learn regressor."""
 
+import math
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
+from sklearn.base import RegressorMixin, clone
 from sklearn.utils import Tags, check_array, check_consistent_length
 
 from .._utils.arrays import Floats
 from .._utils.checks import as_reals, as_sample_weight
 from .base import BooleanEstimator, check_num_outputs
+
+_WILD_GAP, _WILD_ROWS, _WILD_VARIANCE = 5, 0.02, 0.1
+_MIN_ROWS_FOR_WILD = 20
+
+
+class WildTargetWarning(UserWarning):
+    """A few targets lie far from all others, and the columns do not explain them."""
 
 
 class BooleanRegressor(RegressorMixin, BooleanEstimator):
@@ -59,6 +68,9 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
 
         Raises:
             ValueError: If an argument or an option has a wrong shape or value.
+
+        Warns:
+            WildTargetWarning: If a few unexplained, extreme targets were clipped.
         """
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
@@ -69,13 +81,32 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         check_num_outputs(values.shape[1], len(values), "columns")
         weights = as_sample_weight(sample_weight, len(values))
         values = np.where(weights[:, None] > 0, values, values[weights.argmax()])
-        shares = weights / weights.max()
+        clipped = np.column_stack([_clip_wild(column, weights > 0) for column in values.T])
+        if (is_wild := clipped != values).any():
+            # Extreme values that follow a rule are signal.
+            probe = clone(self).set_params(model="ensemble", solver="convex", estimator=None)
+            guesses = probe._fit_values(X, values, weights, groups)._outputs(X)
+            is_wild &= np.abs(guesses - values) > np.abs(guesses - clipped)
+        if (is_wild := is_wild & (weights[:, None] > 0)).any():
+            row, column = np.argwhere(is_wild)[0]
+            warnings.warn(
+                f"y has {is_wild.sum():,} value(s) far from all others that the columns do not "
+                f"explain, such as {values[row, column]:.15g} in row {row}. They would hide "
+                "the rest of the signal, so they are clipped to the others' range. Correct or "
+                "drop them, or transform y if they are real.",
+                WildTargetWarning,
+                stacklevel=2,
+            )
+        return self._fit_values(X, np.where(is_wild, clipped, values), weights, groups)
+
+    def _fit_values(self, X: Any, values: Floats, weights: Floats, groups: Any) -> Self:
+        relative = weights / weights.max()
         # Working in units of the range keeps squares of very large or small targets finite.
         low, span = values.min(axis=0), np.ptp(values, axis=0)
         span[span == 0] = 1
         unit = (values - low) / span
-        mean = np.average(unit, axis=0, weights=shares)
-        deviation = np.sqrt(np.average((unit - mean) ** 2, axis=0, weights=shares))
+        mean = np.average(unit, axis=0, weights=relative)
+        deviation = np.sqrt(np.average((unit - mean) ** 2, axis=0, weights=relative))
         deviation[deviation == 0] = 1
         standard = (unit - mean) / deviation
         self._fit(
@@ -98,3 +129,19 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def _clip_wild(values: Floats, counted: np.ndarray) -> Floats:
+    """Clip the few values that are several times further from the median than all the rest."""
+    sample = values[counted]
+    distances = np.abs(sample - np.median(sample))
+    if len(sample) < _MIN_ROWS_FOR_WILD or not distances.any():
+        return values
+    ranked = np.sort(distances)[::-1] / distances.max()
+    top = ranked[: math.ceil(_WILD_ROWS * len(sample)) + 1]
+    is_gap = (top[:-1] > _WILD_GAP * top[1:]) & (top[1:] > 0)
+    is_gap &= np.cumsum(top[:-1] ** 2) > _WILD_VARIANCE * (ranked**2).sum()
+    if not is_gap.any():
+        return values
+    rest = sample[np.argsort(-distances)[np.flatnonzero(is_gap)[-1] + 1 :]]
+    return values.clip(rest.min(), rest.max())

@@ -5,21 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._utils.arrays import Floats
+from .._utils.arrays import Bits, Floats, Indices
 from ..fourier.spectrum import FourierSpectrum
 from ..learning.convex.feature_space import TooManyFeaturesError, pauli_form
 from ..learning.convex.fit import fit_convex
 from ..learning.convex.linear_fits import MAX_ENTRIES, fit_linear
 from ..learning.dataset import Dataset
 from ..learning.expressivity.unreachable import warn_unreachable
-from ..learning.growth.grow import (
-    MIN_ROWS_TO_VALIDATE,
-    grow_polynomials,
-)
+from ..learning.growth.grow import FoldModel, Growth, grow_polynomials
 from ..learning.growth.rule_search import MAX_GROWN_STEPS
 from ..learning.growth.truth_tables import tabulated_spectra
 from ..learning.growth.variational_members import variational_ensemble
 from ..learning.juntas.learn import learn_junta
+from ..learning.link import Link
 from ..learning.synthesis.synthesize import synthesize
 from ..learning.training.runs import TrainingResult
 from ..learning.training.train import train
@@ -27,16 +25,24 @@ from ..library import default_ansatz, make_embedding
 from ..networks.base import QNN
 from ..networks.linear import LinearQNN
 from ..networks.observables import TrainableObservable
+from .encoding.encoder import BitEncoder
 
 _RIDGE_GRID = (1e-1, 1e-2, 1e-3, 1e-5, 1e-8)
 _MAX_SEARCHED_FEATURES = 2500
 _MIN_ROWS_TO_SIZE_JUNTA = 5
+_MIN_ROWS_TO_VALIDATE = 20
 _PATIENCE = 50
 _RIDGE_ROUNDS, _RIDGE_STEPS = 3, 35
 
 
 class Fit(NamedTuple):
-    """A fitted model: ``qnn.forward(bits, weights) * scale + offset`` estimates the targets."""
+    """A fitted model: ``link(qnn.forward(bits, weights) * scale + offset)`` is its output.
+
+    Attributes:
+        encoder: What gives ``bits``, if that is the solver's encoder less its unused thresholds.
+        folds: The models that validation scored. They read the bits of the solver's encoder, and
+            their outputs, too, go through ``link``.
+    """
 
     qnn: QNN
     weights: Floats
@@ -44,6 +50,9 @@ class Fit(NamedTuple):
     validation_error: float | None = None
     scale: Floats | float = 1.0
     offset: Floats | float = 0.0
+    link: Link | None = None
+    encoder: BitEncoder | None = None
+    folds: tuple[FoldModel, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,7 @@ class Solver:
     """The checked options of an estimator, and the rows to fit with them."""
 
     data: Dataset
-    exclusive: tuple[tuple[int, ...], ...]
+    encoder: BitEncoder
     embedding: str
     is_variational: bool
     max_qubits: int
@@ -62,12 +71,24 @@ class Solver:
 
     def ensemble(self) -> Fit:
         """Grow a polynomial, and either synthesise it or train members on its interactions."""
-        data, rng = self.data, np.random.default_rng(self.seed)
-        spectra, validation_error = self._grown(rng)
+        rng = np.random.default_rng(self.seed)
+        spectra, growth, encoder, data = self._grown(rng)
+        exclusive = encoder.exclusive_groups_
         if not self.is_variational:
-            qnn, weights = self._synthesised(spectra)
-            return Fit(self._placed(qnn), weights, validation_error=validation_error)
-        qnn, start, factors = variational_ensemble(spectra, self.embedding, self.exclusive, rng)
+            width = max(min(self.max_qubits, MAX_GROWN_STEPS), *(part.degree for part in spectra))
+            qnn, weights = synthesize(
+                spectra, embedding=self.embedding, max_qubits=width, exclusive=exclusive
+            )
+            return Fit(
+                self._placed(qnn),
+                weights,
+                (),
+                growth.validation_error,
+                link=growth.link,
+                encoder=encoder,
+                folds=growth.folds,
+            )
+        qnn, start, factors = variational_ensemble(spectra, self.embedding, exclusive, rng)
         qnn = self._placed(qnn)
         # Validation has already shown how closely these rows can be fitted without harm.
         patterns, targets = data.merged
@@ -84,7 +105,7 @@ class Solver:
                 steps = (self.max_iter - len(history) + 1) // rounds_left
             result = self._train(qnn, data, initial_weights=result.weights, l2=l2, max_iter=steps)
             history += result.history[1:]
-        return Fit(qnn, result.weights, history)
+        return Fit(qnn, result.weights, history, encoder=encoder, folds=growth.folds)
 
     def single(self) -> Fit:
         """Fit one circuit that embeds every bit."""
@@ -97,26 +118,26 @@ class Solver:
 
     def junta(self) -> Fit:
         """Select a few bits, and fit the table of their values."""
-        data = self.data
+        rows = replace(self.data, loss="squared_error").without_copies()
         junta = learn_junta(
-            replace(data, loss="squared_error"),
-            k=1
-            if data.without_copies().observations.counts.sum() < _MIN_ROWS_TO_SIZE_JUNTA
-            else None,
+            rows,
+            k=1 if rows.num_observations < _MIN_ROWS_TO_SIZE_JUNTA else None,
             embedding=self.embedding,
             seed=self.seed,
             max_k=self.max_qubits,
             n_jobs=self.n_jobs,
         )
+        encoder, kept, data = self._pruned(np.array(junta.bits))
+        qnn = junta.qnn.with_bits(np.searchsorted(kept, junta.qnn.bits), data.bits.shape[1])
         if data.loss == "squared_error":
-            return Fit(self._placed(junta.qnn), junta.weights)
+            return Fit(self._placed(qnn), junta.weights, encoder=encoder)
         # This is a normal prior of deviation 3 on the logit of each pattern of the bits. Each
         # output's first weight is its constant, left free so that unseen patterns get a mean logit.
         start = np.zeros(junta.qnn.num_weights)
-        l2 = np.full(len(start), 2**junta.k / (18 * data.effective_size))
+        l2 = np.full(len(start), 2**junta.k / (18 * rows.effective_size))
         l2[:: len(start) // junta.qnn.num_outputs] = 0
-        result = self._train(junta.qnn, self.data, initial_weights=start, l2=l2)
-        return Fit(self._placed(junta.qnn), result.weights, result.history)
+        result = self._train(qnn, data, initial_weights=start, l2=l2)
+        return Fit(self._placed(qnn), result.weights, result.history, encoder=encoder)
 
     def given(self, qnn: QNN) -> Fit:
         """Fit a model whose circuits are already chosen."""
@@ -135,27 +156,37 @@ class Solver:
         if (residuals := self.data.residuals_if_poor(scores)) is not None:
             warn_unreachable(fit.qnn, bits, residuals, bit_names=bit_names)
 
-    def _grown(self, rng: np.random.Generator) -> tuple[list[FourierSpectrum], float | None]:
-        """Return each output's polynomial, and its validation error if validation chose it."""
-        data = self.data
-        bits, targets, loss = data.bits, data.targets, data.loss
-        exact = tabulated_spectra(data, self.max_qubits)
-        if exact and loss == "squared_error":
-            return exact, None
-        growth = grow_polynomials(data, max_degree=self.max_qubits, seed=rng, n_jobs=self.n_jobs)
-        spectra = [one.spectrum(bits.shape[1]) for one in growth.polynomials]
+    def _grown(
+        self, rng: np.random.Generator
+    ) -> tuple[list[FourierSpectrum], Growth, BitEncoder, Dataset]:
+        """Return each output's spectrum, how it grew, and the encoder and rows of its bits."""
+        exact = tabulated_spectra(self.data, self.max_qubits)
+        if exact and self.data.loss == "squared_error":
+            return exact, Growth([]), self.encoder, self.data
+        growth = grow_polynomials(
+            self.data,
+            max_degree=self.max_qubits,
+            ordered=self.encoder.ordered_groups_,
+            with_link=not self.is_variational,
+            seed=rng,
+            n_jobs=self.n_jobs,
+        )
+        steps = np.concatenate([part.rules for part in growth.polynomials])
+        encoder, kept, data = self._pruned(steps // 3)
+        spectra = [
+            part.renumbered(kept).spectrum(data.bits.shape[1]) for part in growth.polynomials
+        ]
         # Logits need only the right sign, which often takes far fewer terms, as for a majority.
         if exact:
-            chances = data.predictions(np.column_stack([one(bits) for one in spectra]))
-            if np.abs(chances - targets).max() >= 0.5:
-                return exact, None
-        return spectra, growth.validation_error
+            chances = data.predictions(np.column_stack([part(data.bits) for part in spectra]))
+            if np.abs(chances - data.targets).max() >= 0.5:
+                return exact, Growth([]), self.encoder, self.data
+        return spectra, growth, encoder, data
 
-    def _synthesised(self, spectra: list[FourierSpectrum]) -> tuple[QNN, Floats]:
-        width = max(min(self.max_qubits, MAX_GROWN_STEPS), *(one.degree for one in spectra))
-        return synthesize(
-            spectra, embedding=self.embedding, max_qubits=width, exclusive=self.exclusive
-        )
+    def _pruned(self, used_bits: Indices) -> tuple[BitEncoder, Indices, Dataset]:
+        """Drop the unused thresholds; return the encoder, the bits that it keeps, and the rows."""
+        encoder, kept = self.encoder.keeping(used_bits)
+        return encoder, kept, replace(self.data, bits=at_least_one_bit(self.data.bits[:, kept]))
 
     def _placed(self, qnn: QNN) -> QNN:
         return qnn if self.estimator is None else qnn.on(self.estimator)
@@ -175,7 +206,7 @@ class Solver:
 
     def _train_with_validation(self, qnn: QNN, data: Dataset) -> TrainingResult:
         """Find the training loss at which overfitting begins, and go down to it on all rows."""
-        if qnn.estimator is not None or data.observations.counts.sum() < MIN_ROWS_TO_VALIDATE:
+        if qnn.estimator is not None or data.num_observations < _MIN_ROWS_TO_VALIDATE:
             return self._train(qnn, data)
         training, held_out = self._split(data)
         runs = [
@@ -207,7 +238,7 @@ class Solver:
 
     def _convex(self, qnn: QNN) -> Fit:
         """Choose the degree and the ridge penalty on held-out rows, and fit on all."""
-        few_rows = self.data.observations.counts.sum() < MIN_ROWS_TO_VALIDATE
+        few_rows = self.data.num_observations < _MIN_ROWS_TO_VALIDATE
         training, held_out = (self.data,) * 2 if few_rows else self._split(self.data)
         errors: dict[tuple[int, float], float] = {}
         for degree in _affordable_degrees(qnn, len(self.data.bits)):
@@ -228,6 +259,11 @@ class Solver:
     def _split(self, data: Dataset) -> tuple[Dataset, Dataset]:
         (fold,) = data.folds(0.2, 1, self.seed)
         return fold.train, fold.test
+
+
+def at_least_one_bit(bits: Bits) -> Bits:
+    """Return the bits, or a column of zeros if there are none, since a circuit needs an input."""
+    return bits if bits.shape[1] else np.zeros((len(bits), 1), dtype=np.uint8)
 
 
 def _affordable_degrees(qnn: QNN, num_rows: int) -> list[int]:

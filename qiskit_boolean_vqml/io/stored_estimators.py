@@ -1,6 +1,7 @@
 """Fitted scikit-learn estimators as data."""
 
 import warnings
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from .._utils.checks import as_reals, as_weights
 from ..estimators.classifier import BooleanClassifier
 from ..estimators.encoding.encoder import BitEncoder
 from ..estimators.regressor import BooleanRegressor
+from ..learning.link import Link
 from ..networks.base import QNN
 from .stored_qnns import load_qnn, store_qnn
 from .stored_values import load_code, load_value, store_code, store_value
@@ -44,6 +46,7 @@ def store_estimator(model: Any) -> dict[str, Any]:
         "classes": store_value(getattr(model, "classes_", None)),
         "scale": model.output_scale_.tolist(),
         "offset": model.output_offset_.tolist(),
+        "link": model.link_ and asdict(model.link_),
         "encoder": store_estimator(model.encoder_),
         "qnn": store_qnn(model.qnn_),
         "weights": model.weights_.tolist(),
@@ -68,6 +71,7 @@ def load_estimator(stored: dict[str, Any]) -> Any:
     outputs = model.qnn_.num_outputs
     model.output_scale_ = as_reals(stored["scale"], "scale").reshape(outputs)
     model.output_offset_ = as_reals(stored["offset"], "offset").reshape(outputs)
+    model.link_ = Link(**stored["link"]) if stored.get("link") else None
     for name in ("n_features_in_", "feature_names_in_"):
         if hasattr(model.encoder_, name):
             setattr(model, name, getattr(model.encoder_, name))

@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
 
 from .._utils.arrays import Bits, Floats, Indices, Seed
-from .._utils.bits import distinct_rows, pack_rows
+from .._utils.bits import distinct_rows
 from .._utils.checks import as_bits
 from ..engine.cpu.losses import LOSSES, Targets
 from ..networks.base import QNN
 from ..networks.objective import Objective, as_targets
+from .growth.packed import Words, pack_columns
 from .splitting import Observations, as_groups, observations, split_rows
 
 _POOR_FIT = 0.1  # the fraction of the variance left unexplained
@@ -53,7 +54,7 @@ class Dataset:
     def without_copies(self) -> "Dataset":
         """Return one row, with the mean target, for each input of each group."""
         groups = self.observations.groups
-        if groups.max() + 1 == len(self):
+        if groups.max() + 1 == len(self) or len(self.merged[0]) == len(self):
             return self
         keys = groups * len(self) + distinct_rows(self.bits)[1]
         _, first, indices = np.unique(keys, return_index=True, return_inverse=True)
@@ -61,9 +62,14 @@ class Dataset:
         return Dataset(self.bits[first], merged.values.T, merged.shares, self.loss, groups[first])
 
     @cached_property
+    def packed(self) -> Words:
+        """The bits as :func:`pack_columns` gives them."""
+        return pack_columns(self.bits)
+
+    @cached_property
     def levels(self) -> Indices:
         """Each row's level in each column: a run of bits that are exclusive or nested."""
-        columns, starts = pack_rows(self.bits.T), [0]
+        columns, starts = self.packed[:-1], [0]
         union = columns[:1]
         for bit in range(1, len(columns)):
             if (columns[bit] & union).any() and (columns[bit] & ~columns[bit - 1]).any():
@@ -81,6 +87,12 @@ class Dataset:
             groups = np.arange(len(self))
         levels = self.levels if groups is None else groups
         return observations(levels, self.targets, self.counts, groups)
+
+    @property
+    def num_observations(self) -> int:
+        """The number of observations that a split can tell apart."""
+        groups, counts = self.observations
+        return int(groups.max() + 1 + (counts - 1).sum())
 
     @cached_property
     def effective_size(self) -> float:

@@ -6,11 +6,12 @@ from scipy.special import softmax
 from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.learning.dataset import Dataset
 from qiskit_boolean_vqml.learning.growth import packed
-from qiskit_boolean_vqml.learning.growth.grow import PENALTIES, grow_polynomials
+from qiskit_boolean_vqml.learning.growth.grow import grow_polynomials
 from qiskit_boolean_vqml.learning.growth.parity_search import strong_terms
 from qiskit_boolean_vqml.learning.growth.polynomial import Polynomial
 from qiskit_boolean_vqml.learning.growth.rule_path import RulePath
-from qiskit_boolean_vqml.learning.growth.rule_search import Style
+from qiskit_boolean_vqml.learning.growth.rule_search import SearchSpace, Style
+from qiskit_boolean_vqml.learning.growth.trials import PENALTIES
 
 
 def random_bits(rows, bits, seed=0):
@@ -94,7 +95,13 @@ def test_a_path_reaches_the_optimum_of_its_penalised_softmax():
     X = random_bits(400, 4)
     Y = np.eye(3)[(X[:, 0] * (1 + X[:, 1]) + (rng.random(400) < 0.2)) % 3]
     problem = Dataset(X, Y, rng.uniform(0.5, 2, 400), "softmax")
-    path = RulePath(problem, Style(0.5, 0.0, 0.0, 0.0), [np.full((0, 1), packed.END)] * 3, 0)
+    path = RulePath(
+        problem,
+        SearchSpace(4, 1),
+        Style(0.5, 0.0, 0.0, 0.0),
+        [np.full((0, 1), packed.END)] * 3,
+        rng,
+    )
     for _ in range(100):
         polynomials = path.advance(PENALTIES[8])
     scores = np.column_stack([one.spectrum(4)(X) for one in polynomials])

@@ -31,6 +31,11 @@ def pack_columns(bits: Bits) -> Words:
     return pack_rows(columns)
 
 
+def row_counts(features: Words) -> Indices:
+    """Return the number of rows on which each packed feature holds."""
+    return np.bitwise_count(features).sum(axis=1, dtype=np.int64)
+
+
 @kernel
 def rule_columns(rules: Rules, columns: Words) -> Words:
     """Return the packed values of each rule on the rows of ``pack_columns``."""
@@ -76,8 +81,8 @@ def bit_planes(levels: Indices, num_planes: int) -> Words:
         block = levels[64 * word : 64 * word + 64]
         for plane in range(num_planes):
             packed = 0
-            for place in range(len(block)):
-                packed |= ((block[place] >> plane) & 1) << place
+            for offset in range(len(block)):
+                packed |= ((block[offset] >> plane) & 1) << offset
             planes[plane, word] = packed
     return planes
 
@@ -135,9 +140,9 @@ def feature_sums(features: Words, values: Floats) -> Floats:
         for word in range(features.shape[1]):
             packed = features[index, word]
             if packed:
-                for place in range(64):
-                    value = padded[np.uint64(64 * word + place)]
-                    total += value if (packed >> np.uint64(place)) & np.uint64(1) else 0.0
+                for offset in range(64):
+                    value = padded[np.uint64(64 * word + offset)]
+                    total += value if (packed >> np.uint64(offset)) & np.uint64(1) else 0.0
         sums[index] = total
     return sums
 
@@ -151,7 +156,7 @@ def combine(features: Words, coefficients: Floats, num_rows: int) -> Floats:
         if coefficient:
             for word in range(features.shape[1]):
                 packed = features[index, word]
-                for place in range(64):
-                    is_set = (packed >> np.uint64(place)) & np.uint64(1)
-                    values[np.uint64(64 * word + place)] += coefficient if is_set else 0.0
+                for offset in range(64):
+                    is_set = (packed >> np.uint64(offset)) & np.uint64(1)
+                    values[np.uint64(64 * word + offset)] += coefficient if is_set else 0.0
     return values[:num_rows]

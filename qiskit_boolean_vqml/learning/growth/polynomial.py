@@ -5,11 +5,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lstsq
 
-from ..._utils.arrays import Floats
+from ..._utils.arrays import Floats, Indices
 from ..._utils.bits import cube
 from ...fourier.spectrum import FourierSpectrum
 from ...fourier.walsh import walsh_hadamard
-from .packed import AND, AND_NOT, END, Rules, Words, combine, feature_sums, overlaps, rule_columns
+from .packed import (
+    AND,
+    AND_NOT,
+    END,
+    Rules,
+    Words,
+    combine,
+    feature_sums,
+    overlaps,
+    row_counts,
+    rule_columns,
+)
 
 
 class Polynomial(NamedTuple):
@@ -23,6 +34,18 @@ class Polynomial(NamedTuple):
         """Return its value on each of the rows that ``pack_columns`` packed."""
         features = rule_columns(self.rules, columns)
         return self.constant + combine(features, self.coefficients, num_rows)
+
+    def renumbered(self, kept: Indices) -> "Polynomial":
+        """Return the same polynomial on these increasing bits, which include all that it reads."""
+        steps = 3 * np.searchsorted(kept, self.rules // 3) + self.rules % 3
+        return self._replace(rules=np.where(self.rules == END, END, steps))
+
+    def without_weak(self, columns: Words, least: float) -> "Polynomial":
+        """Replace by their means the rules whose standard deviation is below ``least``."""
+        means = row_counts(rule_columns(self.rules, columns)) / row_counts(columns[-1:])
+        kept = np.abs(self.coefficients) * np.sqrt(means * (1 - means)) >= least
+        constant = self.constant + self.coefficients[~kept] @ means[~kept]
+        return Polynomial(self.rules[kept], self.coefficients[kept], constant)
 
     def exact_if_close(self, columns: Words, target: Floats) -> "Polynomial":
         """Undo the penalty's shrinkage if these rules give a standardised target exactly."""
@@ -44,8 +67,8 @@ class Polynomial(NamedTuple):
             steps = self.rules[lengths == length, :length, None]
             patterns = cube(length).astype(bool)
             tables = np.ones((len(steps), 2**length), dtype=bool)
-            for place, bit in enumerate(patterns.T):
-                operation = steps[:, place] % 3
+            for index, bit in enumerate(patterns.T):
+                operation = steps[:, index] % 3
                 tables = np.select(
                     [operation == AND, operation == AND_NOT],
                     [tables & bit, tables & ~bit],
@@ -55,8 +78,8 @@ class Polynomial(NamedTuple):
             rule, subset = np.nonzero(spectra)
             bits = np.sort(np.where(patterns[subset], steps[rule, :, 0] // 3, END), axis=1)
             # A rule may read a bit twice, and a sign squared is 1.
-            for place in range(length - 1):
-                bits[bits[:, place] == bits[:, place + 1], place : place + 2] = END
+            for index in range(length - 1):
+                bits[bits[:, index] == bits[:, index + 1], index : index + 2] = END
             terms.append(
                 np.pad(bits, ((0, 0), (0, self.rules.shape[1] - length)), constant_values=END)
             )

@@ -10,9 +10,20 @@ from scipy.special import expit
 from ..._utils.arrays import Floats
 from ..._utils.compiled.jit import kernel
 from ..dataset import Dataset
-from .packed import END, Rules, Words, combine, feature_sums, fingerprints, overlaps, rule_columns
+from ..link import Link
+from .packed import (
+    END,
+    Rules,
+    Words,
+    combine,
+    feature_sums,
+    fingerprints,
+    overlaps,
+    row_counts,
+    rule_columns,
+)
 from .polynomial import Polynomial
-from .rule_search import RuleSearch, Style, num_steps, row_counts
+from .rule_search import RuleSearch, SearchSpace, Style, num_steps
 
 _MIN_NEW_RULES = 48
 _MAX_SWEEPS = 25
@@ -22,20 +33,27 @@ _SWEEP_TOLERANCE = 0.01
 class RulePath:
     """One polynomial per output, fitted at the penalty of the latest call to :meth:`advance`."""
 
-    def __init__(self, data: Dataset, style: Style, hints: list[Rules], seed: int) -> None:
-        """Start from constants. An output always tries its ``hints``, whose width caps a rule."""
-        rng = np.random.default_rng(seed)
-        self._search = RuleSearch(data.bits, style, hints[0].shape[1], len(hints), rng)
-        self._style, self._hints, self._loss = style, hints, data.loss
+    def __init__(
+        self,
+        data: Dataset,
+        space: SearchSpace,
+        style: Style,
+        hints: list[Rules],
+        rng: np.random.Generator,
+        link: Link | None = None,
+    ) -> None:
+        """Start from constants. Each output always tries its ``hints``."""
+        self._search = RuleSearch(data, space, style, len(hints), rng.spawn(1)[0])
+        self._style, self._hints, self._loss, self.link = style, hints, data.loss, link
         self._targets = np.ascontiguousarray(data.targets.T)
-        self._shares = data.weights / data.weights.sum()
-        centred = self._targets - (self._targets @ self._shares)[:, None]
-        self._deviations = np.sqrt(centred**2 @ self._shares)
-        constants = data.best_constants()
-        self._scores = np.repeat(constants[:, None], len(self._shares), axis=1)
+        self._weights = data.weights / data.weights.sum()
+        centred = self._targets - (self._targets @ self._weights)[:, None]
+        self._deviations = np.sqrt(centred**2 @ self._weights)
+        constants = np.array([link.inverse(data.mean[0])]) if link else data.best_constants()
+        self._scores = np.repeat(constants[:, None], len(self._weights), axis=1)
         no_rules = np.full((0, hints[0].shape[1]), END)
         self._frontiers = [no_rules] * len(constants)
-        self._polynomials = [Polynomial(no_rules, np.zeros(0), value) for value in constants]
+        self.polynomials = [Polynomial(no_rules, np.zeros(0), value) for value in constants]
 
     def advance(self, penalty: float) -> list[Polynomial]:
         """Update each output in turn, with ``penalty`` in units of its target's deviation."""
@@ -52,55 +70,63 @@ class RulePath:
                 total = others + odds[output]
             else:
                 self._update(output, penalty, 0.0)
-        return list(self._polynomials)
+        return list(self.polynomials)
 
     def _update(self, output: int, penalty: float, offset: Floats | float) -> None:
         target, score = self._targets[output], self._scores[output] - offset
         penalty *= self._deviations[output]
-        if self._loss == "squared_error":
-            residual, curvature = self._shares * (target - score), self._shares
+        if self.link:
+            error, rate = target - self.link(score), self.link.derivative(score)
+            # A Gauss-Newton step, scaled so that a penalty admits as much noise as with no link.
+            norm = np.sqrt((self._weights * rate**2).sum()) + 1e-12
+            residual = self._weights * error * rate / norm
+            curvature = self._weights * (rate**2 / norm + 1e-6)
+        elif self._loss == "squared_error":
+            residual, curvature = self._weights * (target - score), self._weights
         else:
             chance = expit(score)
-            residual = self._shares * (target - chance)
-            curvature = self._shares * (chance * (1 - chance) + 1e-6)
+            residual = self._weights * (target - chance)
+            curvature = self._weights * (chance * (1 - chance) + 1e-6)
 
-        rules, features, prices, slopes = self._working_set(output, residual, penalty)
-        _, kept, constant = self._polynomials[output]
+        rules, features, factors, gradients = self._working_set(output, residual, penalty)
+        _, kept, constant = self.polynomials[output]
         old = np.concatenate([kept, np.zeros(len(rules) - len(kept))])
         features = np.concatenate([features, self._search.columns[-1:]])
         planes, unit = self._search.quantised(curvature)
         hessian = overlaps(features, features, planes, True)
         # Rounding can hide a rare rule's curvature, so rounded sums get one more unit of it.
         means = _centre(hessian, unit, 0.0 if len(planes) == 1 else unit)
-        stiffness = np.abs(old) * hessian.diagonal()[:-1] / (penalty * prices)
-        absolute = penalty * prices / (1 + self._style.relief * stiffness)
-        squared = 2 * penalty * self._style.ridge * prices**2
+        stiffness = np.abs(old) * hessian.diagonal()[:-1] / (penalty * factors)
+        absolute = penalty * factors / (1 + self._style.relief * stiffness)
+        squared = 2 * penalty * self._style.ridge * factors**2
         pull = residual.sum()
-        change = _descend(hessian, slopes - means * pull, old, absolute, squared) - old
+        change = _descend(hessian, gradients - means * pull, old, absolute, squared) - old
         shift = pull / (unit * hessian[-1, -1]) - (means * change).sum()
         movement = combine(features, np.append(change, shift), len(score))
 
         def objective(stride: float) -> float:
             moved, new = score + stride * movement, old + stride * change
-            if self._loss == "squared_error":
+            if self.link:
+                losses = 0.5 * (self.link(moved) - target) ** 2 / norm
+            elif self._loss == "squared_error":
                 losses = 0.5 * (moved - target) ** 2
             else:
                 losses = np.maximum(moved, 0) + np.log1p(np.exp(-np.abs(moved))) - target * moved
             penalties = absolute * np.abs(new) + 0.5 * squared * new**2
-            return float((self._shares * losses).sum() + penalties.sum())
+            return float((self._weights * losses).sum() + penalties.sum())
 
         before = objective(0.0) + 1e-15
         stride = next((0.5**k for k in range(30) if objective(0.5**k) <= before), 0.0)
         new = old + stride * change
         self._scores[output] += stride * movement
         used = new != 0
-        self._polynomials[output] = Polynomial(rules[used], new[used], constant + stride * shift)
+        self.polynomials[output] = Polynomial(rules[used], new[used], constant + stride * shift)
 
     def _working_set(
         self, output: int, residual: Floats, penalty: float
     ) -> tuple[Rules, Words, Floats, Floats]:
         """Return the rules in use, then the candidates that are about to pay for themselves."""
-        search, active = self._search, self._polynomials[output].rules
+        search, active = self._search, self.polynomials[output].rules
         count = max(_MIN_NEW_RULES, len(active) // 2)
         candidates, self._frontiers[output] = search.propose(
             residual, active, self._frontiers[output], count
@@ -111,15 +137,15 @@ class RulePath:
         )
         features = rule_columns(rules, search.columns)
         counts = row_counts(features)
-        prices, slopes = search.prices(rules, counts), feature_sums(features, residual)
+        factors, gradients = search.penalty_factors(rules, counts), feature_sums(features, residual)
         # Of rules that agree on every row, only the one in use or the shortest may enter.
         _, first = np.unique(fingerprints(features, search.columns[-1]), return_index=True)
         merits = np.zeros(len(rules))
-        merits[first] = (np.abs(slopes - residual.mean() * counts) / prices)[first]
+        merits[first] = (np.abs(gradients - residual.mean() * counts) / factors)[first]
         merits[: len(active)] = np.inf
         chosen = np.argsort(-merits, kind="stable")[: len(active) + count]
         chosen = chosen[merits[chosen] > 0.9 * penalty]
-        return rules[chosen], features[chosen], prices[chosen], slopes[chosen]
+        return rules[chosen], features[chosen], factors[chosen], gradients[chosen]
 
 
 @kernel
@@ -139,22 +165,22 @@ def _centre(hessian: Floats, unit: float, damping: float) -> Floats:
 
 @kernel
 def _descend(
-    hessian: Floats, slopes: Floats, start: Floats, absolute: Floats, squared: Floats
+    hessian: Floats, gradients: Floats, start: Floats, absolute: Floats, squared: Floats
 ) -> Floats:
-    """Minimise a quadratic with a penalty of its own on each coordinate; overwrites ``slopes``."""
+    """Solve an elastic net by coordinate descent; overwrites ``gradients``."""
     values = start.copy()
     for _ in range(_MAX_SWEEPS):
         largest = 0.0
         for j in range(len(values)):
             row = hessian[j]
-            pull = slopes[j] + row[j] * values[j]
+            pull = gradients[j] + row[j] * values[j]
             size = max(abs(pull) - absolute[j], 0.0) / (row[j] + squared[j])
             new = size if pull > 0 else -size
             change = new - values[j]
             if change != 0:
                 values[j] = new
                 for i in range(len(values)):
-                    slopes[i] -= change * row[i]
+                    gradients[i] -= change * row[i]
                 largest = max(largest, abs(change) * (row[j] + squared[j]) / absolute[j])
         if largest < _SWEEP_TOLERANCE:
             break

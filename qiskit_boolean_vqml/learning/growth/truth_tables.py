@@ -1,5 +1,7 @@
 """Recognise training rows that define a function on every input, leaving nothing to generalise."""
 
+import math
+
 import numpy as np
 
 from ..._utils.bits import distinct_rows
@@ -11,6 +13,19 @@ _ROUNDING = 1e-10
 _LOGIT_MARGIN = 6.0
 
 
+def is_truth_table(data: Dataset) -> bool:
+    """Return whether the rows hold every combination of their columns, each with one target."""
+    patterns, indices = distinct_rows(data.bits)
+    tables = np.empty((len(patterns), data.targets.shape[1]))
+    tables[indices] = data.targets
+    if np.abs(tables[indices] - data.targets).max() > _ROUNDING:
+        return False
+    sizes = [size for size in (data.levels.max(axis=0) + 1).tolist() if size > 1]
+    # Any one column lists all of its own values, which shows nothing unless they repeat.
+    is_listing = len(sizes) == 1 and len(data) == len(patterns) > 2
+    return math.prod(sizes) == len(patterns) and not is_listing
+
+
 def tabulated_spectra(data: Dataset, max_degree: int) -> list[FourierSpectrum] | None:
     """Return each output's exact spectrum if the rows are a truth table, and otherwise None.
 
@@ -19,15 +34,9 @@ def tabulated_spectra(data: Dataset, max_degree: int) -> list[FourierSpectrum] |
     a fixed size. Real targets should be standardised.
     """
     num_rows, num_bits = data.bits.shape
-    if num_rows < 2**num_bits:
+    if num_rows < 2**num_bits or len(data.merged[0]) < 2**num_bits or not is_truth_table(data):
         return None
-    patterns, places = distinct_rows(data.bits)
-    if len(patterns) < 2**num_bits:
-        return None
-    tables = np.empty((len(patterns), data.targets.shape[1]))
-    tables[places] = data.targets
-    if np.abs(tables[places] - data.targets).max() > _ROUNDING:
-        return None
+    tables = data.merged[1].values.T
     if data.loss != "squared_error":
         tables = _LOGIT_MARGIN * (2 * tables - 1)
     spectra = []
