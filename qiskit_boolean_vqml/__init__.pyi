@@ -1,5 +1,6 @@
 from .datasets import tic_tac_toe as tic_tac_toe
 from .engine.estimator import FastEstimator as FastEstimator
+from .engine.sampler import FastSampler as FastSampler
 from .estimators.classifier import BooleanClassifier as BooleanClassifier
 from .estimators.encoding.code_fitting import MergedCaseWarning as MergedCaseWarning
 from .estimators.encoding.code_fitting import UnusedColumnWarning as UnusedColumnWarning

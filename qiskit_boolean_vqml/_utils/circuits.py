@@ -11,6 +11,7 @@ import numpy as np
 from qiskit.circuit import (
     AnnotatedOperation,
     CircuitInstruction,
+    Delay,
     Operation,
     Parameter,
     QuantumCircuit,
@@ -32,8 +33,11 @@ _MAX_TRANSPILED_EVOLUTION_QUBITS = 6  # about 1,800 two-qubit gates
 _MAX_ANNOTATED_MATRIX_QUBITS = 6
 
 
-class UnsupportedCircuitError(ValueError):
+class UnsupportedCircuitError(QiskitError, ValueError):
     """A circuit holds an instruction that cannot be simulated or decomposed exactly."""
+
+    def __str__(self) -> str:
+        return str(self.message)
 
 
 class NeedsValuesError(UnsupportedCircuitError):
@@ -70,17 +74,26 @@ def flatten(
     if with_phases and circuit.global_phase != 0:
         yield CircuitInstruction(GlobalPhaseGate(circuit.global_phase))
     for instruction in circuit.data:
-        if keep(instruction) or (body := _body(instruction.operation)) is None:
+        if keep(instruction):
             yield instruction
-            continue
-        outer = dict(
-            zip((*body.qubits, *body.clbits), instruction.qubits + instruction.clbits, strict=True)
+        else:
+            yield from parts_of(instruction, keep, with_phases=with_phases)
+
+
+def parts_of(
+    instruction: CircuitInstruction, keep: Predicate = is_standard, *, with_phases: bool = False
+) -> Iterator[CircuitInstruction]:
+    """Do as `flatten` for one instruction."""
+    if keep(instruction) or (body := _body(instruction.operation)) is None:
+        yield instruction
+        return
+    bits = instruction.qubits + instruction.clbits
+    outer = dict(zip((*body.qubits, *body.clbits), bits, strict=True))
+    for part in flatten(body, keep, with_phases=with_phases):
+        yield part.replace(
+            qubits=[outer[qubit] for qubit in part.qubits],
+            clbits=[outer[clbit] for clbit in part.clbits],
         )
-        for part in flatten(body, keep, with_phases=with_phases):
-            yield part.replace(
-                qubits=[outer[qubit] for qubit in part.qubits],
-                clbits=[outer[clbit] for clbit in part.clbits],
-            )
 
 
 def flattened(circuit: QuantumCircuit, keep: Predicate = is_standard) -> QuantumCircuit:
@@ -109,6 +122,8 @@ def _is_bound(operation: Operation) -> bool:
 def _body(operation: Operation) -> QuantumCircuit | None:
     try:
         return _known_body(operation)
+    except UnsupportedCircuitError:
+        raise
     except (QiskitError, TypeError) as error:
         raise (UnsupportedCircuitError if _is_bound(operation) else NeedsValuesError)(
             f"The gate '{operation.name}' cannot be written as simpler gates ({error}). "
@@ -117,7 +132,7 @@ def _body(operation: Operation) -> QuantumCircuit | None:
 
 
 def _known_body(operation: Operation) -> QuantumCircuit | None:
-    if isinstance(operation, UnitaryGate):
+    if isinstance(operation, UnitaryGate | Delay):
         return None
     if isinstance(operation, Clifford):
         return operation.to_circuit()

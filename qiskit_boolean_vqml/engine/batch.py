@@ -1,15 +1,18 @@
 """Runs a compiled plan for like members on the same rows, on all cores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numba
 import numpy as np
 
-from .._utils.arrays import Floats
+from .._utils.arrays import Bits, Floats
 from .._utils.compiled.threads import map_tasks
 from .cpu.entry_points import JACOBIAN, LOSS, PULLBACK, VALUES
 from .cpu.losses import Targets
+from .frontend.tape import Tape
 from .plans.base import Plan
+from .plans.light_cone import MeasuredTape
+from .plans.planner import planner_for
 from .plans.resources import split_job
 
 _NO_TARGETS = Targets(0, np.empty((0, 0)), np.empty(0))
@@ -140,3 +143,47 @@ class Batch:
                     parameters, weight
                 )
         return np.delete(gradient, np.s_[self._num_weights : self._num_angles], axis=-1)
+
+
+class PauliBatch:
+    """Batches that give each Pauli as an output, and run separate light cones apart.
+
+    Args:
+        tape: The circuit.
+        letters: The Paulis, shaped (Paulis, qubits).
+        columns: The rows, with a column for each of ``inputs``.
+        inputs: Inputs of the tape in increasing order, among them all that matter.
+        members: How many sets of weights each call has.
+        calls: How often it is expected to run.
+    """
+
+    def __init__(
+        self,
+        tape: Tape,
+        letters: Bits,
+        columns: np.ndarray,
+        inputs: Sequence[int],
+        members: int = 1,
+        calls: float = 1,
+    ) -> None:
+        measured_tape, self._parts = MeasuredTape.of(tape, letters, None), []
+        self._shape = members, len(letters), len(columns)
+        for paulis in planner_for(measured_tape).parts:
+            planner = planner_for(measured_tape.only(paulis))
+            plan = planner.choose(members, len(columns), calls)
+            used = columns[:, np.searchsorted(inputs, planner.cone.inputs)]
+            self._parts.append((paulis, Batch(plan, used, members)))
+
+    def values(self, weights: Floats) -> Floats:
+        """Return the (members, Paulis, rows) expectation values."""
+        if len(self._parts) == 1:
+            return self._parts[0][1].values(weights)
+        table = np.empty(self._shape)
+        for paulis, batch in self._parts:
+            table[:, paulis] = batch.values(weights)
+        return table
+
+    def pullback(self, weights: Floats, cotangent: Floats) -> Floats:
+        """Return the gradient of a loss, given its derivative by each value."""
+        parts = [batch.pullback(weights, cotangent[:, paulis]) for paulis, batch in self._parts]
+        return np.sum(parts, axis=0)

@@ -1,43 +1,48 @@
 """The engine as a general Estimator V2."""
 
-import uuid
 from collections.abc import Iterable, Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 from qiskit.primitives import (
     BaseEstimatorV2,
-    BasePrimitiveJob,
     DataBin,
-    PrimitiveResult,
     PubResult,
 )
 from qiskit.primitives.containers import EstimatorPubLike
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
-from qiskit.providers import JobStatus
 from qiskit.quantum_info import SparseObservable
 from scipy import sparse
 
 from .._utils.arrays import Bits, Floats, Indices, Seed, broadcast_indices
-from .._utils.checks import as_reals, fixed_seed
-from .._utils.circuits import NeedsValuesError
+from .._utils.checks import as_reals
 from .._utils.paulis import sparse_terms
 from .expectations import paired_expectations
-from .frontend.reader import read_circuit
+from .frontend.reader import read_circuit, with_readout_error
+from .frontend.tape import Tape
+from .primitive import CheckedPub, EnginePrimitive, FinishedJob, run_by_circuit
 
 # Narrower projectors are sums of few Paulis, which are simulated together with all the others.
 _MAX_EXPANDED_QUBITS = 10
 
 
-class FastEstimator(BaseEstimatorV2):
-    """An exact Estimator V2 for unitary circuits, to use in place of ``StatevectorEstimator``.
+class FastEstimator(EnginePrimitive, BaseEstimatorV2):
+    r"""An exact Estimator V2, with or without noise, to use in place of ``StatevectorEstimator``.
 
-    Qubits and gates that cannot affect the observables cost nothing, and pubs that share a
-    circuit run as one. ``run`` returns when the work is done.
+    .. math:: \langle O \rangle = \mathrm{Tr}\big[O\, \mathcal{E}(|0\rangle\langle 0|)\big],
+
+    where :math:`\mathcal{E}` is the circuit with its channels and errors. Qubits and gates that
+    cannot affect the observables cost nothing, and pubs that share a circuit run as one. A QNN
+    placed on it runs on the engine itself, with adjoint gradients.
 
     Args:
+        noise_model: An Aer ``NoiseModel``, which is read now. Errors attach to instructions by
+            name or label and by qubits, as in Aer.
+        readout_error: Whether to read each Pauli through its qubits' readout errors, as a device
+            does without mitigation. Aer's estimator does not.
         default_precision: The standard deviation of Gaussian noise for pubs that set none.
         seed: Seeds that noise, which is fresh for every value, pub and call.
 
@@ -52,13 +57,34 @@ class FastEstimator(BaseEstimatorV2):
 
     flattens_circuits = True
 
-    def __init__(self, *, default_precision: float = 0.0, seed: Seed = None) -> None:
-        self.default_precision = default_precision
-        self._rng = np.random.default_rng(seed)
+    def __init__(
+        self,
+        *,
+        noise_model: Any = None,
+        readout_error: bool = False,
+        default_precision: float = 0.0,
+        seed: Seed = None,
+    ) -> None:
+        super().__init__(noise_model, seed)
+        self._readout_error, self._default_precision = readout_error, default_precision
+
+    @property
+    def default_precision(self) -> float:
+        """The precision of pubs that set none."""
+        return self._default_precision
+
+    def read(
+        self, circuit: QuantumCircuit, inputs: Sequence[Parameter], weights: Sequence[Parameter]
+    ) -> Tape:
+        """Return the tape of a circuit with this estimator's noise.
+
+        :meta private:
+        """
+        return self._as_measured(read_circuit(circuit, inputs, weights, self._noise))
 
     def run(
         self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None
-    ) -> "FinishedJob":
+    ) -> FinishedJob:
         """Return a finished job with each pub's ``evs`` and ``stds``.
 
         Args:
@@ -71,26 +97,47 @@ class FastEstimator(BaseEstimatorV2):
         Raises:
             ValueError: If a circuit cannot be simulated exactly, or needs too much memory.
         """
-        items = _coerce(list(pubs), self.default_precision if precision is None else precision)
-        by_circuit: dict[int, list[_Item]] = {}
-        for item in items:
-            by_circuit.setdefault(id(item.like.circuit), []).append(item)
-        values = {key: iter(_evaluate(shared)) for key, shared in by_circuit.items()}
-        results = [self._result(like, next(values[id(like.circuit)])) for like, _ in items]
-        return FinishedJob(PrimitiveResult(results, metadata={"version": 2}))
+        default = self.default_precision if precision is None else precision
+        return run_by_circuit(pubs, lambda pub: EstimatorPub.coerce(pub, default), 2, self._run)
 
-    def seed_run(self, seed: int | None) -> int:
-        """Return a training run's seed, drawing one for None, and restart the noise from it.
+    def _as_measured(self, tape: Tape) -> Tape:
+        if self._noise is None or not self._readout_error:
+            return tape
+        return with_readout_error(tape, self._noise)
 
-        Args:
-            seed: The run's seed, or None.
-
-        Returns:
-            The seed to use.
-        """
-        seed = fixed_seed(self._rng if seed is None else seed)
-        self._rng = np.random.default_rng([seed, 1])  # not the stream that draws the weights
-        return seed
+    def _run(self, pubs: list[CheckedPub]) -> list[PubResult]:
+        """Run pubs that share a circuit."""
+        observables: list[SparseObservable] = []
+        pairs_of: dict[int, tuple[Indices, Indices]] = {}
+        rows, row_of_pair, sum_of_pair, num_rows = [], [], [], 0
+        for pub in pubs:
+            if id(like := pub.like) not in pairs_of:
+                array = like.observables.sparse_observables_array()
+                pairs_of[id(like)] = (
+                    broadcast_indices(like.parameter_values.shape, like.shape),
+                    broadcast_indices(array.shape, like.shape) + len(observables),
+                )
+                observables.extend(array.flat)
+            rows.append(pub.rows())
+            row_of_pair.append(pairs_of[id(like)][0] + num_rows)
+            sum_of_pair.append(pairs_of[id(like)][1])
+            num_rows += len(rows[-1])
+        ends = np.cumsum([len(pairs) for pairs in row_of_pair]).tolist()
+        values = np.empty(ends[-1])
+        if num_rows:
+            table, row_indices = np.concatenate(rows), np.concatenate(row_of_pair)
+            if len(pubs) > 1:
+                table, merged = _distinct(as_reals(table, "parameter values"))
+                row_indices = merged[row_indices]
+            terms, sum_indices = _distinct_terms(observables), np.concatenate(sum_of_pair)
+            for tape, span, inputs in self._tapes(pubs[0].like.circuit, table):
+                chosen = (row_indices >= span.start) & (row_indices < span.stop)
+                pairs = row_indices[chosen] - span.start, sum_indices[chosen]
+                values[chosen] = paired_expectations(
+                    self._as_measured(tape), inputs, *terms, *pairs
+                )
+        spans = zip(pubs, [0, *ends], ends, strict=False)
+        return [self._result(pub.like, values[start:stop]) for pub, start, stop in spans]
 
     def _result(self, pub: EstimatorPub, values: Floats) -> PubResult:
         if pub.precision:
@@ -100,113 +147,6 @@ class FastEstimator(BaseEstimatorV2):
             DataBin(evs=values.reshape(pub.shape), stds=stds, shape=pub.shape),
             metadata={"target_precision": pub.precision, "circuit_metadata": pub.circuit.metadata},
         )
-
-
-class FinishedJob(BasePrimitiveJob[PrimitiveResult[PubResult], JobStatus]):
-    """A job whose result is already there."""
-
-    def __init__(self, result: PrimitiveResult[PubResult]) -> None:
-        super().__init__(str(uuid.uuid4()))
-        self._result = result
-
-    def result(self) -> PrimitiveResult[PubResult]:
-        return self._result
-
-    def status(self) -> JobStatus:
-        return JobStatus.DONE
-
-    def done(self) -> bool:
-        return True
-
-    def running(self) -> bool:
-        return False
-
-    def cancelled(self) -> bool:
-        return False
-
-    def in_final_state(self) -> bool:
-        return True
-
-    def cancel(self) -> bool:
-        return False
-
-
-class _Item(NamedTuple):
-    """A pub: one that is like it in all but its parameter values, and those."""
-
-    like: EstimatorPub
-    values: Any
-
-
-def _coerce(pubs: Sequence[EstimatorPubLike], precision: float) -> list[_Item]:
-    """Gradient code sends thousands of pubs that differ only in values; Qiskit checks one."""
-    items: list[_Item] = []
-    checked: dict[object, EstimatorPub] = {}
-    for pub in pubs:
-        key: object = id(pub)
-        if isinstance(pub, tuple) and len(pub) == 3 and isinstance(pub[2], np.ndarray | list):
-            key = id(pub[0]), id(pub[1]), np.shape(pub[2])
-            if key in checked:
-                items.append(_Item(checked[key], pub[2]))
-                continue
-        like = checked[key] = EstimatorPub.coerce(pub, precision)
-        items.append(_Item(like, like.parameter_values.as_array(like.circuit.parameters)))
-    return items
-
-
-def _evaluate(items: Sequence[_Item]) -> list[Floats]:
-    """Return the flat values of pubs that share a circuit."""
-    circuit = items[0].like.circuit
-    observables: list[SparseObservable] = []
-    pairs_of: dict[int, tuple[Indices, Indices]] = {}
-    rows, row_of_pair, sum_of_pair, num_rows = [], [], [], 0
-    for like, values in items:
-        if id(like) not in pairs_of:
-            array = like.observables.sparse_observables_array()
-            pairs_of[id(like)] = (
-                broadcast_indices(like.parameter_values.shape, like.shape),
-                broadcast_indices(array.shape, like.shape) + len(observables),
-            )
-            observables.extend(array.flat)
-        pub_rows, pub_sums = pairs_of[id(like)]
-        count = like.parameter_values.size if like.size else 0
-        rows.append(np.reshape(values if count else (), (count, circuit.num_parameters)))
-        row_of_pair.append(pub_rows + num_rows)
-        sum_of_pair.append(pub_sums)
-        num_rows += count
-    ends = np.cumsum([len(pairs) for pairs in row_of_pair]).tolist()
-    flat = np.empty(0)
-    if num_rows:
-        table, row_indices = (
-            as_reals(np.concatenate(rows), "parameter values"),
-            np.concatenate(row_of_pair),
-        )
-        if len(items) > 1:
-            table, merged = _distinct(table)
-            row_indices = merged[row_indices]
-        terms = _distinct_terms(observables)
-        flat = _simulate(circuit, table, terms, row_indices, np.concatenate(sum_of_pair))
-    return [flat[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
-
-
-def _simulate(
-    circuit: QuantumCircuit,
-    rows: Floats,
-    terms: tuple[Bits, np.ndarray, sparse.csr_array],
-    row_of_pair: Indices,
-    sum_of_pair: Indices,
-) -> Floats:
-    try:
-        tape = read_circuit(circuit, circuit.parameters)
-    except NeedsValuesError:  # some gates are defined only by their matrix
-        values = np.empty(len(row_of_pair))
-        for index, row in enumerate(rows):
-            chosen, tape = row_of_pair == index, read_circuit(circuit.assign_parameters(row), ())
-            values[chosen] = paired_expectations(
-                tape, np.empty((1, 0)), *terms, row_of_pair[chosen] - index, sum_of_pair[chosen]
-            )
-        return values
-    return paired_expectations(tape, rows, *terms, row_of_pair, sum_of_pair)
 
 
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, Indices]:

@@ -1,4 +1,4 @@
-"""Runs a tape whose parameters are all inputs: its expectation values and its statevectors."""
+"""Runs a tape whose parameters are all inputs: its expectation values, states and outcomes."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from .._utils.arrays import Bits, Complexes, Floats, Indices
+from .._utils.bits import cube, row_numbers
 from .._utils.limits import MAX_TABLE_BITS, check_memory
-from .._utils.paulis import PAULI_MATRICES
-from .batch import Batch
+from .._utils.paulis import PAULI_MATRICES, z_strings
+from ..fourier.walsh import walsh_hadamard
+from .batch import Batch, PauliBatch
 from .frontend.tape import Tape
 from .frontend.transfer import channel
 from .plans.light_cone import MeasuredTape
@@ -18,6 +20,8 @@ from .plans.statevector import AmplitudesPlan
 
 _MAX_TABLE_ENTRIES = 1 << 23
 _FEW_PAULIS = 128
+_MAX_UNMEASURED_QUBITS = 4  # with more, the planner may find a cheaper way than amplitudes
+_BYTES_PER_Z_STRING = 50e3  # about what propagating one takes in a shallow circuit
 _NO_PARAMETERS = np.empty((1, 0))
 
 
@@ -71,13 +75,7 @@ def paired_expectations(
 
 def pauli_expectations(tape: Tape, rows: Floats, letters: Bits) -> Floats:
     """Return the (Paulis, rows) expectation values."""
-    measured_tape = MeasuredTape.of(tape, letters, None)
-    table = np.empty((len(letters), len(rows)))
-    for paulis in planner_for(measured_tape).parts:
-        planner = planner_for(measured_tape.only(paulis))
-        batch = Batch(planner.choose(1, len(rows)), rows[:, planner.cone.inputs])
-        table[paulis] = batch.values(_NO_PARAMETERS)[0]
-    return table
+    return PauliBatch(tape, letters, rows, range(tape.num_inputs)).values(_NO_PARAMETERS)[0]
 
 
 def statevectors(tape: Tape, rows: np.ndarray, qubits: Sequence[int] | None = None) -> Complexes:
@@ -93,6 +91,31 @@ def statevectors(tape: Tape, rows: np.ndarray, qubits: Sequence[int] | None = No
     plan = AmplitudesPlan(tape, qubits)
     (parts,) = Batch(plan, rows[:, plan.cone.inputs]).values(_NO_PARAMETERS)
     return np.ascontiguousarray(parts.T).view(np.complex128)
+
+
+def probabilities(tape: Tape, rows: Floats, reads: Sequence[int]) -> Floats:
+    """Return each row's distribution over outcomes whose bit j is qubit ``reads[j]``."""
+    qubits = list(dict.fromkeys(reads))
+    others = [qubit for qubit in range(tape.num_qubits) if qubit not in qubits]
+    is_pure = not tape.has_channels and len(others) <= _MAX_UNMEASURED_QUBITS
+    check_memory(
+        2.0 ** min(len(reads), 400) * (150 if is_pure else _BYTES_PER_Z_STRING),
+        f"Sampling {len(reads)} qubits that gates connect",
+        "Measure fewer of them, or use Aer.",
+    )
+    if is_pure:
+        parts = statevectors(tape, rows, qubits + others).view(np.float64)
+        parts = parts.reshape(len(rows), -1, 2 ** len(qubits), 2)
+        table = np.einsum("roic,roic->ri", parts, parts)
+    else:
+        letters = np.zeros((2 ** len(qubits), tape.num_qubits), dtype=np.uint8)
+        letters[:, qubits] = z_strings(len(qubits))
+        table = walsh_hadamard(pauli_expectations(tape, rows, letters).T, 1 / len(letters))
+    if len(reads) == len(qubits):
+        return table
+    spread = np.zeros((len(rows), 2 ** len(reads)))
+    spread[:, row_numbers(cube(len(qubits))[:, list(map(qubits.index, reads))])] = table
+    return spread
 
 
 def _projector_expectations(tape: Tape, rows: Floats, letters: Bits, signs: np.ndarray) -> Floats:

@@ -15,10 +15,11 @@ from ..fourier.spectrum import FourierSpectrum
 from ..fourier.terms import as_term
 from . import spectra
 from .engine_evaluator import EngineEvaluator
+from .engine_groups import Quantity
 from .evaluator import BoundRows, Evaluator
 from .execution import Execution
 from .member import Immutable, Member, MemberGroup, group_members, groups_feeding
-from .objective import Objective, as_targets
+from .objective import Objective, ShotNoise, as_targets
 from .pubs.evaluator import PubEvaluator
 
 _INITIAL_COEFFICIENT_SPREAD = 0.1
@@ -42,7 +43,6 @@ class QNN(Immutable):
 
     sparse = False
     input_gradients = False
-    _cached = ("groups", "evaluator")
 
     num_inputs: int
     num_outputs: int
@@ -101,13 +101,17 @@ class QNN(Immutable):
         return group_members(self.members)
 
     @cached_property
+    def _simulated(self) -> list[MemberGroup]:
+        return self.execution.simulated(self.groups)
+
+    @cached_property
     def evaluator(self) -> Evaluator:
         """The engine, or the route to the estimator.
 
         :meta private:
         """
         if self.execution.is_engine:
-            return EngineEvaluator(self.groups, self.num_outputs, self.num_weights)
+            return EngineEvaluator(self._simulated, self.num_outputs, self.num_weights)
         return PubEvaluator(self.groups, self.num_outputs, self.num_weights, self.execution)
 
     def on(
@@ -196,6 +200,34 @@ class QNN(Immutable):
         rows, checked = as_bits(input_data, self.num_inputs), as_weights(weights, self.num_weights)
         return None, self.evaluator.jacobian(rows, checked)
 
+    def variance(self, input_data: ArrayLike, weights: ArrayLike | None) -> Floats:
+        r"""Return the exact variance of the outputs when each circuit gets one shot.
+
+        .. math:: \sigma^2 = \sum_m \sum_B
+            \big(\langle O_{mB}^2 \rangle - \langle O_{mB} \rangle^2\big),
+
+        where :math:`O_{mB}` is the part of member :math:`m`'s observable that is read in the
+        measurement basis :math:`B`. With N shots a circuit, the standard error is
+        :math:`\sigma / \sqrt{N}`. It includes a :class:`FastEstimator`'s noise, and calls no other.
+
+        Args:
+            input_data: Rows of 0/1, shaped (rows, inputs).
+            weights: Shaped (weights,).
+
+        Returns:
+            The (rows, outputs) variances.
+
+        Raises:
+            ValueError: As for :meth:`forward`.
+        """
+        rows, checked = as_bits(input_data, self.num_inputs), as_weights(weights, self.num_weights)
+        return np.maximum(self._variances.values(rows, checked), 0)
+
+    @cached_property
+    def _variances(self) -> Evaluator:
+        sizes = self.num_outputs, self.num_weights
+        return EngineEvaluator(self._simulated, *sizes, Quantity.VARIANCES)
+
     def bind(self, X: ArrayLike) -> BoundRows:
         """Prepare rows once, to evaluate them at many weights.
 
@@ -213,6 +245,8 @@ class QNN(Immutable):
         y: ArrayLike,
         loss: str = "squared_error",
         sample_weight: ArrayLike | None = None,
+        *,
+        shots: int | None = None,
     ) -> Objective:
         """Return a callable from weights to the mean loss and its gradient.
 
@@ -223,6 +257,8 @@ class QNN(Immutable):
                 or -1/+1; or ``"softmax"``, where ``y`` holds class indices or probabilities.
                 The first two average over outputs as well as rows.
             sample_weight: The weight of each row in the mean.
+            shots: Adds ``variance / shots`` to each squared error, which makes it the error to
+                expect with that many shots a circuit.
 
         Returns:
             The :class:`Objective`.
@@ -232,7 +268,15 @@ class QNN(Immutable):
         """
         rows = as_bits(X, self.num_inputs)
         targets = as_targets(y, loss, len(rows), self.num_outputs, sample_weight)
-        return Objective(self.evaluator, self.num_weights, rows, targets)
+        if shots is None:
+            return Objective(self.evaluator, self.num_weights, rows, targets)
+        if loss != "squared_error":
+            raise ValueError(
+                f"shots needs loss='squared_error', got {loss!r}: only its expected value follows "
+                "from the mean and the variance."
+            )
+        shot_noise = ShotNoise(self._variances, as_count(shots, "shots"))
+        return Objective(self.evaluator, self.num_weights, rows, targets, shot_noise)
 
     def spectrum(
         self, weights: ArrayLike | None, *, output: int = 0, max_degree: int | None = None
@@ -241,7 +285,8 @@ class QNN(Immutable):
 
         .. math:: \hat f(s) = 2^{-n} \sum_x f(x) \prod_{j \in s} (-1)^{x_j}
 
-        This never calls an estimator; :func:`measured_spectrum` does.
+        On a :class:`FastEstimator` they include its noise, which damps terms and can add others.
+        No other estimator is called; :func:`measured_spectrum` does that.
 
         Args:
             weights: Shaped (weights,).
@@ -256,7 +301,8 @@ class QNN(Immutable):
         """
         if max_degree is not None:
             as_count(max_degree, "max_degree", 0)
-        groups, checked = self.groups_feeding(output), as_weights(weights, self.num_weights)
+        groups = self.groups_feeding(output, simulated=True)
+        checked = as_weights(weights, self.num_weights)
         return spectra.fourier_spectrum(groups, checked, output, self.num_inputs, max_degree)
 
     def coefficient(self, weights: ArrayLike | None, term: Iterable[int], output: int = 0) -> float:
@@ -277,7 +323,8 @@ class QNN(Immutable):
             ValueError: If the term is invalid, or the truth table would be too large.
         """
         bits, checked = as_term(term, self.num_inputs), as_weights(weights, self.num_weights)
-        return spectra.fourier_coefficient(self.groups_feeding(output), checked, output, bits)
+        groups = self.groups_feeding(output, simulated=True)
+        return spectra.fourier_coefficient(groups, checked, output, bits)
 
     def pubs(
         self, X: ArrayLike, weights: ArrayLike | None, *, gradient: bool = False
@@ -326,14 +373,14 @@ class QNN(Immutable):
         """
         return self.execution.seed_run(seed)
 
-    def groups_feeding(self, output: int) -> list[MemberGroup]:
+    def groups_feeding(self, output: int, *, simulated: bool = False) -> list[MemberGroup]:
         """Check an output's index, and return the members that add to it.
 
         :meta private:
         """
         if as_count(output, "output", 0) >= self.num_outputs:
             raise ValueError(f"output must be below {self.num_outputs}, got {output}.")
-        return groups_feeding(self.groups, output)
+        return groups_feeding(self._simulated if simulated else self.groups, output)
 
 
 def check_qnn(qnn: QNN) -> None:

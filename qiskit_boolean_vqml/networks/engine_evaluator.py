@@ -7,7 +7,7 @@ import numpy as np
 
 from .._utils.arrays import Bits, Floats
 from ..engine.cpu.losses import Targets
-from .engine_groups import BoundGroup, DistinctRows, bind_group
+from .engine_groups import BoundGroup, DistinctRows, Quantity, bind_group
 from .evaluator import BoundRows, Evaluator, LossAndGradient, Pullback
 from .member import MemberGroup
 
@@ -20,11 +20,18 @@ _STREAMED_BYTES = 32 << 20
 class EngineEvaluator(Evaluator):
     """Runs each group of like members at once, and Paulis with separate light cones apart."""
 
-    def __init__(self, groups: Sequence[MemberGroup], num_outputs: int, num_weights: int) -> None:
-        self.num_outputs, self.num_weights = num_outputs, num_weights
+    def __init__(
+        self,
+        groups: Sequence[MemberGroup],
+        num_outputs: int,
+        num_weights: int,
+        quantity: Quantity = Quantity.VALUES,
+    ) -> None:
+        self.num_outputs, self.num_weights, self.quantity = num_outputs, num_weights, quantity
         self.groups: list[MemberGroup] = []
         for group in groups:
-            parts = group.measured.planner.parts
+            # A variance is no sum over Paulis.
+            parts = [] if quantity is Quantity.VARIANCES else group.measured.planner.parts
             self.groups += map(group.with_paulis, parts) if len(parts) > 1 else [group]
 
     def bind(self, rows: Bits) -> BoundRows:
@@ -50,17 +57,17 @@ class _EngineRows(BoundRows):
 
     @cached_property
     def _parts(self) -> list[BoundGroup]:
-        return self._bind_groups(per_row=False)
+        return self._bind_groups(self._evaluator.quantity)
 
     @cached_property
     def _parts_with_row_gradients(self) -> list[BoundGroup]:
-        return self._bind_groups(per_row=True)
+        return self._bind_groups(Quantity.ROW_GRADIENTS)
 
-    def _bind_groups(self, per_row: bool) -> list[BoundGroup]:
+    def _bind_groups(self, quantity: Quantity) -> list[BoundGroup]:
         columns = np.ascontiguousarray(self._rows.T)
         groups = self._evaluator.groups
         return [
-            part for group in groups for part in bind_group(group, columns, self._calls, per_row)
+            part for group in groups for part in bind_group(group, columns, self._calls, quantity)
         ]
 
     def values(self, weights: Floats) -> Floats:
@@ -100,7 +107,8 @@ class _EngineRows(BoundRows):
     def loss_function(self, targets: Targets) -> LossAndGradient:
         (first, *others), outputs = self._evaluator.groups, list(range(self._evaluator.num_outputs))
         if not others and first.outputs.tolist() == [outputs]:
-            only = DistinctRows(first, np.ascontiguousarray(self._rows.T), self._calls, False)
+            columns = np.ascontiguousarray(self._rows.T)
+            only = DistinctRows(first, columns, self._calls, Quantity.VALUES)
             if only.batch.fuses_loss:
                 return only.loss_function(targets)
         _ = self._parts  # a circuit that is too large is refused now, not at the first step

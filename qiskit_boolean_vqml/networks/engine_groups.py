@@ -1,6 +1,8 @@
 """Like members on the engine: all at once through truth tables, or each on its distinct rows."""
 
 from abc import ABC, abstractmethod
+from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
@@ -12,23 +14,33 @@ from ..engine.cpu.lookups import Lookups
 from ..engine.cpu.losses import Targets
 from .evaluator import LossAndGradient
 from .member import MemberGroup
+from .variance import VarianceBatch
 
 # On the planner's scale: Python's part in running one member alone, and sorting one of its rows.
 _MEMBER_OVERHEAD = 40e3
 _SORTING_COST = 60.0
 
 
+class Quantity(Enum):
+    """What a bound group is to give."""
+
+    VALUES = auto()
+    ROW_GRADIENTS = auto()
+    VARIANCES = auto()
+
+
 def bind_group(
-    group: MemberGroup, columns: Bits, calls: float, per_row: bool
+    group: MemberGroup, columns: Bits, calls: float, quantity: Quantity
 ) -> list["BoundGroup"]:
     """Prepare transposed rows in the cheaper of the two ways."""
     members, num_bits = len(group), len(group.measured.planner.cone.inputs)
+    per_row = quantity is Quantity.ROW_GRADIENTS
     if num_bits <= MAX_TABLE_BITS and _tables_are_cheaper(group, columns.shape[1], calls, per_row):
         step = max(1, (1 << MAX_TABLE_BITS) // (group.outputs.shape[1] << num_bits))
         parts = (group.take(slice(start, start + step)) for start in range(0, members, step))
-        return [TruthTables(part, columns, calls, per_row) for part in parts]
+        return [TruthTables(part, columns, calls, quantity) for part in parts]
     singles = (group.take(slice(member, member + 1)) for member in range(members))
-    return [DistinctRows(single, columns, calls * members, per_row) for single in singles]
+    return [DistinctRows(single, columns, calls * members, quantity) for single in singles]
 
 
 def _tables_are_cheaper(group: MemberGroup, rows: int, calls: float, per_row: bool) -> bool:
@@ -48,10 +60,16 @@ def _bits_used(group: MemberGroup) -> np.ndarray:
 class BoundGroup(ABC):
     """A group with rows. Totals and derivatives are shaped (the QNN's outputs, rows)."""
 
-    def __init__(self, group: MemberGroup, patterns: Bits, calls: float, per_row: bool) -> None:
+    def __init__(
+        self, group: MemberGroup, patterns: Bits, calls: float, quantity: Quantity
+    ) -> None:
         self.group = group
-        plan = group.measured.planner.choose(len(group), len(patterns), calls, per_row)
-        self.batch = Batch(plan, patterns, len(group))
+        if quantity is Quantity.VARIANCES:
+            self.batch: Any = VarianceBatch(group, patterns, calls)
+        else:
+            per_row = quantity is Quantity.ROW_GRADIENTS
+            plan = group.measured.planner.choose(len(group), len(patterns), calls, per_row)
+            self.batch = Batch(plan, patterns, len(group))
 
     @abstractmethod
     def add_values(self, totals: Floats, weights: Floats) -> None:
@@ -86,9 +104,9 @@ class BoundGroup(ABC):
 class TruthTables(BoundGroup):
     """Every member on every pattern of its bits; rows then only look their values up."""
 
-    def __init__(self, group: MemberGroup, columns: Bits, calls: float, per_row: bool) -> None:
+    def __init__(self, group: MemberGroup, columns: Bits, calls: float, quantity: Quantity) -> None:
         self._lookups = Lookups(columns, _bits_used(group), np.ascontiguousarray(group.outputs))
-        super().__init__(group, cube(self._lookups.bits.shape[1]), calls, per_row)
+        super().__init__(group, cube(self._lookups.bits.shape[1]), calls, quantity)
 
     def add_values(self, totals: Floats, weights: Floats) -> None:
         self._lookups.add_to(totals, self.batch.values(self.group.parameters(weights)))
@@ -103,11 +121,11 @@ class TruthTables(BoundGroup):
 class DistinctRows(BoundGroup):
     """One member on the patterns of its bits that occur."""
 
-    def __init__(self, group: MemberGroup, columns: Bits, calls: float, per_row: bool) -> None:
+    def __init__(self, group: MemberGroup, columns: Bits, calls: float, quantity: Quantity) -> None:
         patterns, self._pattern_of_row = distinct_rows(
             np.ascontiguousarray(columns[_bits_used(group)[0]].T)
         )
-        super().__init__(group, patterns, calls, per_row)
+        super().__init__(group, patterns, calls, quantity)
 
     def add_values(self, totals: Floats, weights: Floats) -> None:
         (tables,) = self.batch.values(self.group.parameters(weights))

@@ -3,10 +3,11 @@
 import copy
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, SupportsIndex
 
+import numpy as np
 from qiskit.circuit import CircuitInstruction, QuantumCircuit
 from qiskit.primitives import (
     BackendEstimatorV2,
@@ -18,9 +19,11 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.providers import BackendV2
 from qiskit.transpiler import PassManager, generate_preset_pass_manager
 
+from .._utils.arrays import Bits
 from .._utils.checks import as_reals, fixed_seed
 from .._utils.circuits import flattened, for_transpiling
 from ..engine.estimator import FastEstimator
+from .member import MemberGroup
 
 # Standard gates that Aer does not know, and those whose parameters it binds wrongly.
 _UNKNOWN_GATES = {
@@ -64,7 +67,23 @@ class Execution:
     @property
     def is_engine(self) -> bool:
         """Whether the engine runs the model itself, with no pubs between them."""
-        return self.estimator is None and self.pass_manager is None and not self.precision
+        if self.estimator is None:
+            return not self.precision
+        # A subclass with a run of its own expects to be called.
+        return type(self.primitive).run is FastEstimator.run and not self.is_sampled
+
+    def simulated(self, groups: list[MemberGroup]) -> list[MemberGroup]:
+        """Return members as the engine sees them here: transpiled, and with the known noise."""
+        is_plain = self.estimator is None and self.pass_manager is None
+        if is_plain or not isinstance(simulator := self.primitive, FastEstimator):
+            return groups
+        moved = []
+        for group in groups:
+            logical = group.measured
+            circuit, letters = self.transpile(logical.circuit, logical.letters)
+            measured = logical._with(circuit=circuit, letters=letters, simulator=simulator)
+            moved.append(replace(group, measured=measured))
+        return moved
 
     @cached_property
     def primitive(self) -> BaseEstimatorV2:
@@ -98,17 +117,21 @@ class Execution:
         # This estimator simulates the circuit again for every observable.
         return isinstance(self.primitive, StatevectorEstimator) and not self.is_sampled
 
-    def transpile(self, circuit: QuantumCircuit) -> tuple[QuantumCircuit, Any]:
-        """Return a circuit that the estimator cannot misread, and the layout newly given to it."""
+    def transpile(self, circuit: QuantumCircuit, letters: Bits) -> tuple[QuantumCircuit, Bits]:
+        """Return a circuit that the estimator cannot misread, and the Paulis on its qubits."""
         pass_manager = self.pass_manager
         if pass_manager is None and circuit.layout is None:
             pass_manager = self._preset_pass_manager
-        if pass_manager is not None:
-            transpiled = pass_manager.run(for_transpiling(circuit, _is_portable))
-            return transpiled, transpiled.layout
-        # The package's own estimators flatten for themselves, and key their journals by the gates.
-        is_own = getattr(self.primitive, "flattens_circuits", False)
-        return circuit if is_own else flattened(circuit, _is_portable), None
+        if pass_manager is None:
+            # The package's own estimators flatten for themselves, and key journals by the gates.
+            is_own = getattr(self.primitive, "flattens_circuits", False)
+            return circuit if is_own else flattened(circuit, _is_portable), letters
+        transpiled = pass_manager.run(for_transpiling(circuit, _is_portable))
+        if transpiled.layout is None:
+            return transpiled, letters
+        laid_out = np.zeros((len(letters), transpiled.num_qubits), dtype=np.uint8)
+        laid_out[:, transpiled.layout.final_index_layout()] = letters
+        return transpiled, laid_out
 
     def run(self, pubs: list[EstimatorPub]) -> PrimitiveResult:
         """Run the pubs as one job, or nothing if there are none, and wait for the result."""
@@ -121,21 +144,22 @@ class Execution:
 
     def seed_run(self, seed: int | None) -> int:
         """Return the seed that a run should use, leaving the choice to an estimator that can."""
-        if self.is_engine:
+        if self.estimator is None and self.is_engine:
             return fixed_seed(seed)
         return int(getattr(self.primitive, "seed_run", fixed_seed)(seed))
 
     @cached_property
     def _preset_pass_manager(self) -> PassManager | None:
         """A pass manager, if the estimator is tied to a backend and does not transpile."""
-        backend = None
-        if isinstance(self.primitive, BackendEstimatorV2):
-            backend = self.primitive.backend
-        elif callable(getattr(self.primitive, "backend", None)):  # as Runtime's estimators have
-            backend = self.primitive.backend()
-        if not isinstance(backend, BackendV2):
-            return None
-        return generate_preset_pass_manager(backend=backend, seed_transpiler=0)
+        # Runtime's estimators have a method where BackendEstimatorV2 has a property.
+        backend = getattr(self.primitive, "backend", None)
+        if callable(backend) or isinstance(self.primitive, BackendEstimatorV2):
+            backend = backend() if callable(backend) else backend
+            if isinstance(backend, BackendV2):
+                return generate_preset_pass_manager(backend=backend, seed_transpiler=0)
+        if isinstance(self.primitive, FastEstimator) and self.primitive.target is not None:
+            return generate_preset_pass_manager(target=self.primitive.target, seed_transpiler=0)
+        return None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

@@ -3,8 +3,8 @@
 import copy
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from functools import cache, cached_property
+from typing import Any, Self, cast
 
 import numpy as np
 from qiskit.circuit import Barrier, Delay, Parameter, QuantumCircuit, Reset
@@ -14,6 +14,7 @@ from qiskit.quantum_info import SparsePauliOp
 from .._utils.arrays import Bits, Floats, Indices
 from .._utils.checks import as_count
 from .._utils.circuits import flatten, standard_parameters
+from ..engine.estimator import FastEstimator
 from ..engine.frontend.product import QubitFactor, split_product_state
 from ..engine.frontend.reader import read_circuit
 from ..engine.frontend.tape import Tape
@@ -22,10 +23,13 @@ from ..engine.plans.planner import Planner, planner_for
 from .observables import TrainableObservable
 
 
+@cache
+def _cached_properties(kind: Any) -> frozenset[str]:
+    return frozenset(name for name in dir(kind) if isinstance(getattr(kind, name), cached_property))
+
+
 class Immutable:
     """Public attributes are set once, so that nothing derived from them can go stale."""
-
-    _cached: ClassVar[tuple[str, ...]] = ()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name[0] != "_" and (name in vars(self) or hasattr(type(self), name)):
@@ -36,10 +40,8 @@ class Immutable:
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self).copy()
-        for name in self._cached:
-            state.pop(name, None)
-        return state
+        cached = _cached_properties(cast(Any, type(self)))
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
     def _with(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))
@@ -59,9 +61,8 @@ class MeasuredCircuit(Immutable):
         angles: The circuit's other parameters, in order.
         letters: The Paulis, shaped (Paulis, qubits).
         num_outputs: How many weighted sums of the Paulis it gives.
+        simulator: The estimator whose noise the engine adds, if any.
     """
-
-    _cached = ("structure", "tape", "request", "planner")
 
     def __init__(
         self,
@@ -70,9 +71,10 @@ class MeasuredCircuit(Immutable):
         angles: Sequence[Parameter],
         letters: Bits,
         num_outputs: int,
+        simulator: FastEstimator | None = None,
     ) -> None:
         self.circuit, self.inputs, self.angles = circuit, tuple(inputs), tuple(angles)
-        self.letters, self.num_outputs = letters, num_outputs
+        self.letters, self.num_outputs, self.simulator = letters, num_outputs, simulator
 
     @cached_property
     def structure(self) -> Hashable:
@@ -97,7 +99,8 @@ class MeasuredCircuit(Immutable):
     @cached_property
     def tape(self) -> Tape:
         """The engine's reading of the circuit."""
-        return read_circuit(self.circuit, self.inputs, self.angles)
+        read = read_circuit if self.simulator is None else self.simulator.read
+        return read(self.circuit, self.inputs, self.angles)
 
     @cached_property
     def measured_tape(self) -> MeasuredTape:

@@ -1,5 +1,7 @@
 """A QNN's mean loss on fixed data, as a function of the weights."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,6 +12,13 @@ from ..engine.cpu.losses import LOSSES, Targets
 from .evaluator import Evaluator
 
 
+class ShotNoise(NamedTuple):
+    """What gives a model's variances for one shot, and how many shots each circuit gets."""
+
+    variances: Evaluator
+    shots: int
+
+
 class Objective:
     r"""A callable from weights to the mean loss and its gradient, as :meth:`QNN.objective` returns.
 
@@ -18,12 +27,25 @@ class Objective:
     where :math:`s` are the sample weights. Equal rows are evaluated once.
     """
 
-    def __init__(self, evaluator: Evaluator, num_weights: int, rows: Bits, targets: Targets):
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        num_weights: int,
+        rows: Bits,
+        targets: Targets,
+        shot_noise: ShotNoise | None = None,
+    ) -> None:
         distinct, inverse = distinct_rows(rows)
         self._evaluator, self._num_weights, self._distinct = evaluator, num_weights, distinct
         self._targets = targets.merged(inverse, len(distinct))
         self._rows = evaluator.bind(distinct)
         self._loss_and_gradient = self._rows.loss_function(self._targets)
+        self._shot_noise = shot_noise
+        if shot_noise is not None:
+            self._variances = shot_noise.variances.bind(distinct)
+            num_outputs = len(targets.values)
+            by_row = self._targets.shares / (num_outputs * shot_noise.shots)
+            self._by_variance = np.repeat(by_row[:, None], num_outputs, axis=1)
 
     def __call__(self, weights: ArrayLike) -> tuple[float, Floats]:
         """Evaluate the loss and differentiate it.
@@ -34,7 +56,13 @@ class Objective:
         Returns:
             The loss, and its gradient shaped (weights,).
         """
-        return self._loss_and_gradient(as_weights(weights, self._num_weights))
+        checked = as_weights(weights, self._num_weights)
+        if self._shot_noise is None:
+            return self._loss_and_gradient(checked)
+        loss, gradient = self._loss_and_gradient(checked)
+        variances, pullback = self._variances.linearize(checked)
+        added = float(np.vdot(variances, self._by_variance))
+        return loss + added, gradient + pullback(self._by_variance)
 
     def value(self, weights: ArrayLike) -> float:
         """Return the loss alone, which on an estimator needs no shifted circuits.
@@ -45,11 +73,15 @@ class Objective:
         Returns:
             The loss.
         """
-        values = self._rows.values(as_weights(weights, self._num_weights))
-        return self._targets.loss_and_cotangent(values)[0]
+        checked = as_weights(weights, self._num_weights)
+        loss = self._targets.loss_and_cotangent(self._rows.values(checked))[0]
+        if self._shot_noise is not None:
+            loss += float(np.vdot(self._variances.values(checked), self._by_variance))
+        return loss
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Objective, (self._evaluator, self._num_weights, self._distinct, self._targets)
+        data = self._distinct, self._targets
+        return Objective, (self._evaluator, self._num_weights, *data, self._shot_noise)
 
 
 def as_targets(

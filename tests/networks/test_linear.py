@@ -275,7 +275,6 @@ WEIGHTS = np.zeros(12)
             lambda: with_instruction(lambda circuit: circuit.measure(1, 0)),
             "'measure'",
         ),
-        (lambda: with_instruction(lambda circuit: circuit.reset(0)), "'reset'"),
         (
             lambda: with_instruction(lambda circuit: circuit.append(Gate("odd", 1, []), [0])),
             "'odd'",

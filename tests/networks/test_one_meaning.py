@@ -154,10 +154,10 @@ def test_a_kernel_follows_arguments_that_are_edited_in_place():
 
 
 def test_an_estimators_own_precision_is_read_afresh():
-    estimator = FastEstimator(seed=0)
+    estimator = AerEstimator()
     qnn = LinearQNN(PhaseEmbedding(1), observables=SparsePauliOp("X")).on(estimator)
     assert qnn.forward([[0]], [], return_std=True)[1].item() == 0
-    estimator.default_precision = 0.1
+    estimator.options.default_precision = 0.1
     assert qnn.forward([[0]], [], return_std=True)[1].item() == pytest.approx(0.1)
 
 

@@ -98,6 +98,16 @@ def scaled_angle(angle: Angle, factor: float) -> Angle:
     return tuple(Monomial(term.scale * factor, term.weight, term.inputs) for term in angle)
 
 
+def inputs_first(angle: Angle) -> tuple[Angle, ...]:
+    """Split a sum of an angle of inputs and one of weights, as a transpiler makes, in the two."""
+    if len(angle) > 1:
+        weighted = tuple(term for term in angle if term.weight is not None)
+        rest = tuple(term for term in angle if term.weight is None)
+        if weighted and any(term.inputs for term in rest):
+            return rest, weighted
+    return (angle,)
+
+
 class AngleReader:
     """Turns the expressions of one circuit into angles, and collects the formulas among them.
 

@@ -107,6 +107,29 @@ class Tape(NamedTuple):
                 kept.append(gate)
         return self._replace(gates=tuple(reversed(kept)))
 
+    def components(self, qubits: Iterable[int]) -> list[tuple[list[int], "Tape"]]:
+        """Split it into the groups of qubits that gates connect; ``qubits`` count even if idle.
+
+        Each group's tape numbers its qubits from 0.
+        """
+        group_of = {qubit: [qubit] for qubit in qubits}
+        for gate in self.gates:
+            first = group_of.setdefault(gate.qubits[0], [gate.qubits[0]])
+            for qubit in gate.qubits[1:]:
+                if (other := group_of.get(qubit, [qubit])) is not first:
+                    first += other
+                    group_of.update(dict.fromkeys(other, first))
+        groups = {group[0]: sorted(group) for group in group_of.values()}
+        gates: dict[int, list[Gate]] = {head: [] for head in groups}
+        local = {qubit: index for group in groups.values() for index, qubit in enumerate(group)}
+        for gate in self.gates:
+            moved = gate._replace(qubits=tuple([local[qubit] for qubit in gate.qubits]))
+            gates[group_of[gate.qubits[0]][0]].append(moved)
+        return [
+            (group, self._replace(num_qubits=len(group), gates=tuple(gates[head])))
+            for head, group in sorted(groups.items())
+        ]
+
     def sources(self, inputs: Iterable[int]) -> tuple[int, ...]:
         """Return the circuit's own inputs on which these inputs and formulas depend."""
         found: set[int] = set()

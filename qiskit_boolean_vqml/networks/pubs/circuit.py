@@ -31,10 +31,10 @@ class PubCircuit:
         self.rule = ShiftRule(measured.circuit, measured.inputs, measured.angles)
         self._logical, self.num_paulis = measured, len(measured.letters)
         self.measured = np.flatnonzero(measured.letters.any(axis=1))
-        self._circuit, layout = self.rule.circuit.copy(), None
+        self._circuit, letters = self.rule.circuit.copy(), measured.letters
         if execution is not None:
-            self._circuit, layout = execution.transpile(self._circuit)
-        self._paulis = SparsePauliOp(pauli_list(measured.letters)).apply_layout(layout).paulis
+            self._circuit, letters = execution.transpile(self._circuit, letters)
+        self._paulis = pauli_list(letters)
         # Binding by object, never by name; the transpiler may also have dropped parameters.
         column_of = {parameter: column for column, parameter in enumerate(self.rule.parameters)}
         self._columns = [column_of[parameter] for parameter in self._circuit.parameters]
