@@ -41,7 +41,8 @@ def jax_objective(work: Workload, rows: int, predict: Apply) -> Callable[[Any], 
     return lambda weights: jax.block_until_ready(compiled(weights, *data))
 
 
-def _jax_step(work: Workload, rows: int, predict: Apply) -> Step:
+def jax_step(work: Workload, rows: int, predict: Apply) -> Step:
+    """Return the compiled step of ``predict(first layers, weights)``."""
     import jax
 
     objective = jax_objective(work, rows, predict)
@@ -63,7 +64,7 @@ def tensorcircuit(work: Workload, rows: int, as_state: bool = True) -> Step:
         lay_gates(work, first, weights, ry, rz, circuit.cx)
         return circuit.expectation_ps(z=range(work.qubits), reuse=as_state).real
 
-    return _jax_step(work, rows, jax.vmap(parity, in_axes=(0, None)))
+    return jax_step(work, rows, jax.vmap(parity, in_axes=(0, None)))
 
 
 def pennylane_circuit(work: Workload, device: str, **options: str) -> Apply:
@@ -79,7 +80,7 @@ def pennylane_circuit(work: Workload, device: str, **options: str) -> Apply:
 
 def pennylane_jax(work: Workload, rows: int) -> Step:
     """PennyLane's default simulator, compiled by JAX."""
-    return _jax_step(work, rows, pennylane_circuit(work, "default.qubit", interface="jax"))
+    return jax_step(work, rows, pennylane_circuit(work, "default.qubit", interface="jax"))
 
 
 def autograd_objective(work: Workload, rows: int, node: Apply) -> Callable[[Any], Any]:
@@ -118,15 +119,15 @@ def qulacs(work: Workload, rows: int) -> Step:
     settings = (-work.first_layer[:rows].transpose(0, 2, 1).reshape(rows, -1)).tolist()
 
     def step() -> float:
-        errors, slopes = [], []
+        errors, gradients = [], []
         for angles, target in zip(settings, work.y, strict=False):
-            for place, angle in enumerate(angles):
-                circuit.set_parameter(place, angle)
+            for index, angle in enumerate(angles):
+                circuit.set_parameter(index, angle)
             state.set_zero_state()
             circuit.update_quantum_state(state)
             errors.append(parity.get_expectation_value(state) - target)
-            slopes.append(circuit.backprop(parity))
-        np.dot(errors, slopes)
+            gradients.append(circuit.backprop(parity))
+        np.dot(errors, gradients)
         return float(np.mean(np.square(errors)))
 
     return step
