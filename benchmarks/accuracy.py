@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn.base import clone
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
@@ -22,23 +23,29 @@ from qiskit_boolean_vqml.library import default_ansatz
 from .harness import DATA, best_time, duration, table, time_once
 
 CLASSIFICATION = (
+    "adult",
     "breast_cancer",
     "car",
+    "credit_g",
     "house_votes_84",
     "monk1",
     "monk2",
     "mushroom",
     "mux6",
     "parity5_plus_5",
+    "sick",
     "splice",
     "tic_tac_toe",
 )
 REGRESSION = {
+    "gb1": (ShuffleSplit(3, test_size=0.25, random_state=0), None),
     "moulana2022_ace2": (KFold(10, shuffle=True, random_state=0), 0.99),
     "phillips2021_cr6261_h1": (KFold(10, shuffle=True, random_state=0), 0.96),
     "poelwijk2019_blue": (ShuffleSplit(10, train_size=575, test_size=7617, random_state=0), 0.95),
+    "smn1": (ShuffleSplit(10, train_size=2000, test_size=7000, random_state=0), None),
 }
 LARGE_TABLE_ROWS = 3000
+MOST_CODES = 8
 VQC_STEPS, VQC_SECONDS, VQC_QUBITS = 100, 25, 12
 
 Splits = list[tuple[np.ndarray, np.ndarray]]
@@ -74,30 +81,37 @@ def _classification() -> list[str]:
     rows, costs, means = [], [], []
     for name in CLASSIFICATION:
         X, y, splits = _classification_table(name)
-        one_hot = pd.get_dummies(X.astype(str), dtype=float)
+        one_hot = _numbers(X)
         ours = _evaluate(BooleanClassifier(), X, y, splits)
         gap, seconds = _variational_gap(BooleanClassifier(), ours, X, y, splits)
-        linear, forest, boosting = (_evaluate(one, one_hot, y, splits) for one in baselines)
-        means.append([ours.score, gap, linear.score, forest.score, boosting.score])
+        linear, forest, boosting = (_evaluate(model, one_hot, y, splits) for model in baselines)
+        peer = _catboost(CatBoostClassifier, X, y, splits)
+        means.append([ours.score, gap, linear.score, forest.score, boosting.score, peer.score])
         rows.append([name, *_scores(means[-1]), _vqc(X, y, splits[0])])
-        costs.append(_costs(name, ours, seconds, linear, forest, boosting))
+        costs.append(_costs(name, ours, seconds, linear, forest, boosting, peer))
     mean = np.mean(means, axis=0)
     rows.append(["**mean**", *_scores(mean), ""])
-    worst = min(one[0] - one[3] for one in means)
+    worst, behind = (min(row[0] - row[peer] for row in means) for peer in (3, 5))
     return [
         "Test accuracy with defaults, over 5 stratified shuffled folds (the MONK's problems "
-        "use their own test sets). Classical models read one-hot inputs and have scikit-learn's "
-        "defaults. The variational column is that solver's change from the convex default on the "
+        "use their own test sets). Classical models have their defaults; CatBoost is told the "
+        "categorical columns, and the others read them one-hot. "
+        "The variational column is that solver's change from the convex default on the "
         f"same splits, and only the first split of tables above {LARGE_TABLE_ROWS:,} rows. VQC is "
         f"qiskit-machine-learning's, on the same bits in a QRAC embedding, with {VQC_STEPS} COBYLA "
         f"steps on the first split; a dash means that it needs more than {VQC_QUBITS} qubits or "
         f"{VQC_SECONDS} s.",
-        table(["table", "convex", "variational", "logistic", "forest", "boosting", "VQC"], rows),
+        table(
+            ["table", "convex", "variational", "logistic", "forest", "boosting", "CatBoost", "VQC"],
+            rows,
+        ),
         f"Against the forest the mean is {_judged(mean[0] - mean[3], 0, '+.3f')} and the worst "
         f"table {_judged(worst, -0.04, '+.3f')}. The variational solver's mean change is "
-        f"{_judged(mean[1], -0.02, '+.3f')}.",
+        f"{_judged(mean[1], -0.02, '+.3f')}. Against CatBoost the mean is "
+        f"{_judged(mean[0] - mean[5], 0.01, '+.3f')} and the worst table "
+        f"{_judged(behind, -0.01, '+.3f')}.",
         "The default model's size, and the mean time of one fit. The target is at most 30x the "
-        "forest's time.",
+        "forest's time, and 3x CatBoost's.",
         table(_cost_header("logistic"), costs),
     ]
 
@@ -110,14 +124,17 @@ def _regression() -> list[str]:
         splits = list(splitter.split(X))
         ours = _evaluate(BooleanRegressor(), X, y, splits)
         gap, seconds = _variational_gap(BooleanRegressor(), ours, X, y, splits)
-        others = [_evaluate(one, X, y, splits) for one in baselines]
-        scores = [f"{gap:+.4f}", *(f"{one.score:.4f}" for one in others)]
-        rows.append([name, _judged(ours.score, target, ".4f"), *scores])
+        others = [_evaluate(baseline, _numbers(X), y, splits) for baseline in baselines]
+        others.append(_catboost(CatBoostRegressor, X, y, splits))
+        least = target or round(others[-1].score - 0.01, 4)
+        scores = [f"{gap:+.4f}", *(f"{model.score:.4f}" for model in others)]
+        rows.append([name, _judged(ours.score, least, ".4f"), *scores])
         costs.append(_costs(name, ours, seconds, *others))
     return [
         "Mean test R² over 10 shuffled folds; for poelwijk2019_blue, over 10 draws of 575 training "
-        "rows, tested on the other 7,617.",
-        table(["table", "convex", "variational", "ridge", "forest", "boosting"], rows),
+        "rows, tested on the other 7,617; for smn1, over 10 draws of 2,000; for gb1, over 3 draws "
+        "of three quarters. The target for those two is CatBoost's score less 0.01.",
+        table(["table", "convex", "variational", "ridge", "forest", "boosting", "CatBoost"], rows),
         table(_cost_header("ridge"), costs),
     ]
 
@@ -136,6 +153,25 @@ def _classification_table(name: str) -> tuple[pd.DataFrame, np.ndarray, Splits]:
         return pd.concat([X, X_test], ignore_index=True), np.append(y, y_test), [split]
     X, y = _read("classification", name)
     return X, y, list(StratifiedKFold(5, shuffle=True, random_state=0).split(X, y))
+
+
+def _is_category(column: pd.Series) -> bool:
+    return not pd.api.types.is_numeric_dtype(column) or 2 < column.nunique() <= MOST_CODES
+
+
+def _numbers(X: pd.DataFrame) -> pd.DataFrame:
+    """Return one-hot categories and standardised numbers, with missing ones at the mean."""
+    categories = [name for name in X if _is_category(X[name])]
+    numbers = X.drop(columns=categories)
+    numbers = ((numbers - numbers.mean()) / numbers.std()).fillna(0)
+    return pd.get_dummies(X.assign(**numbers), columns=categories, dtype=float)
+
+
+def _catboost(kind: type, X: pd.DataFrame, y: np.ndarray, splits: Splits) -> Outcome:
+    categories = tuple(name for name in X if _is_category(X[name]))
+    X = X.assign(**{name: X[name].map(str) for name in categories})
+    model = kind(cat_features=categories, verbose=0, allow_writing_files=False)
+    return _evaluate(model, X, y, splits)
 
 
 def _evaluate(model: Any, X: pd.DataFrame, y: np.ndarray, splits: Splits) -> Outcome:
@@ -181,7 +217,7 @@ def _vqc(X: pd.DataFrame, y: np.ndarray, split: tuple[np.ndarray, np.ndarray]) -
 
 
 def _scores(values: Any) -> list[str]:
-    return [f"{value:+.3f}" if place == 1 else f"{value:.3f}" for place, value in enumerate(values)]
+    return [f"{value:+.3f}" if index == 1 else f"{value:.3f}" for index, value in enumerate(values)]
 
 
 def _judged(value: float, least: float, style: str) -> str:
@@ -196,21 +232,23 @@ def _cost_header(linear: str) -> list[str]:
         "members",
         "convex",
         "vs forest",
+        "vs CatBoost",
         "variational",
         linear,
         "forest",
         "boosting",
+        "CatBoost",
     ]
 
 
 def _costs(name: str, ours: Outcome, variational: float, *baselines: Outcome) -> list[object]:
-    slowdown = ours.seconds / baselines[1].seconds
+    slowdowns = {30: ours.seconds / baselines[1].seconds, 3: ours.seconds / baselines[-1].seconds}
     return [
         name,
         max(qnn.num_qubits for qnn in ours.models),
         round(np.mean([len(qnn.members) for qnn in ours.models])),
         duration(ours.seconds),
-        f"{slowdown:.1f}x" + (" (**misses**)" if slowdown > 30 else ""),
+        *(f"{ratio:.1f}x" + " (**misses**)" * (ratio > most) for most, ratio in slowdowns.items()),
         duration(variational),
-        *(duration(one.seconds) for one in baselines),
+        *(duration(model.seconds) for model in baselines),
     ]

@@ -15,7 +15,7 @@ from .._utils.arrays import Floats, Indices, Seed
 
 _FEW_INPUTS = 100
 _FEW_COPIES = 4
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _NESTED_COVERAGE = 0.9, 0.05
 _POSSIBLE_DRAWS, _CERTAIN_DRAWS = 0.1, 5.0
 
 
@@ -97,8 +97,12 @@ def observations(
         return Observations(inputs, ones)
 
     logs = np.log([np.bincount(level, counts)[level] / counts.sum() for level in levels.T])
+    repeats, sizes = np.median(np.bincount(inputs, counts)), np.bincount(inputs)[inputs]
+    coverage = (np.exp(logs.sum(axis=0)) / sizes).sum()  # the chance that a new row is a known one
+    is_key = [len(np.unique(level)) == num_inputs for level in levels.T]
+    if any(is_key) and coverage >= _NESTED_COVERAGE and repeats >= 3 and counts is ones:
+        logs, coverage = logs[[np.argmax(is_key)]], 1.0  # such as towns, beside their states
     chances = np.exp(logs.sum(axis=0))
-    coverage = (chances / np.bincount(inputs)[inputs]).sum()
     if counts is not ones and coverage < 0.5 and num_pairs < 1.5 * num_inputs:
         return Observations(inputs, ones)
 
@@ -107,8 +111,9 @@ def observations(
     is_measured = outcomes.max() + 1 >= max(
         _NEARLY_ALL * num_pairs, num_inputs + 1, _FEW_INPUTS / 2
     )
-    is_tiled = factor > 1 and (factor <= _FEW_COPIES or coverage < _NEARLY_ALL)
-    if num_inputs <= min(_FEW_INPUTS, np.median(np.bincount(inputs, counts))):
+    is_design = factor > _FEW_COPIES and coverage >= _NEARLY_ALL and num_inputs <= _FEW_INPUTS
+    is_tiled = factor > 1 and not is_design
+    if num_inputs <= min(_FEW_INPUTS, repeats):
         is_drawn, is_tiled = np.ones(len(inputs), dtype=bool), False
     else:
         draws = num_pairs if is_measured else counts.sum() / (factor if is_tiled else 1)

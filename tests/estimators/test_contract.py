@@ -17,7 +17,7 @@ from qiskit_boolean_vqml import BooleanClassifier, BooleanRegressor
 
 EXEMPTIONS = {
     f"check_sample_weight_equivalence_on_{form}_data": (
-        "A weighted row stays whole in one validation fold, while its copies spread over several."
+        "The validation folds are random, and differ between weighted rows and their copies."
     )
     for form in ("dense", "sparse")
 }

@@ -1,0 +1,185 @@
+"""What validation must see through: copies, counts, groups, noise, floors and wild targets."""
+
+import json
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from qiskit.primitives import StatevectorEstimator
+from qiskit_aer import AerSimulator
+from scipy import sparse
+
+from qiskit_boolean_vqml import (
+    BitEncoder,
+    BooleanClassifier,
+    BooleanRegressor,
+    LinearQNN,
+    PhaseEmbedding,
+    WildTargetWarning,
+    learn_junta,
+    load,
+    train,
+)
+from qiskit_boolean_vqml._utils.bits import cube
+from qiskit_boolean_vqml.cli import main
+from qiskit_boolean_vqml.learning.link import Link
+from qiskit_boolean_vqml.library import default_ansatz
+
+pytestmark = pytest.mark.filterwarnings("error::qiskit_boolean_vqml.WildTargetWarning")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def regressor(*arguments, **options):
+    return BooleanRegressor(*arguments, random_state=0, **options)
+
+
+@pytest.mark.parametrize("model", ["ensemble", "junta"])
+def test_copies_change_neither_the_model_nor_its_validation_error(rng, model):
+    X = rng.integers(0, 2, (250, 18))
+    y = X[:, 3] + rng.normal(size=250)
+    once, thrice = (regressor(model).fit(X.repeat(n, axis=0), y.repeat(n)) for n in (1, 3))
+    assert np.abs(once.predict(X) - thrice.predict(X)).mean() < 0.1
+    assert model == "junta" or thrice.validation_error_ == pytest.approx(0.8, abs=0.1)
+
+
+def test_a_small_cube_sampled_many_times_is_fitted_closely(rng):
+    table, cells = rng.normal(size=64), rng.integers(0, 64, 1500)
+    model = regressor().fit(cube(6)[cells], table[cells] + 0.3 * rng.normal(size=1500))
+    assert model.score(cube(6), table) > 0.95
+
+
+@pytest.mark.parametrize("repeats", [5, 10, 100])
+def test_a_balanced_design_is_learnt_despite_a_redundant_column(rng, repeats):
+    effects, cells = rng.normal(size=12), np.arange(12).repeat(repeats)
+    X = pd.DataFrame({"town": [f"t{i}" for i in cells], "state": [f"s{i // 4}" for i in cells]})
+    assert regressor().fit(X, effects[cells]).score(X, effects[cells]) > 0.95
+
+
+@pytest.mark.parametrize("model", ["ensemble", "junta", "single"])
+def test_counts_give_their_proportions(model):
+    chances = np.where(cube(3)[:, 0], 0.8, 0.3)
+    counts = np.round(np.r_[1 - chances, chances] * np.tile(np.arange(100, 180, 10), 2))
+    fitted = BooleanClassifier(model, random_state=0)
+    fitted.fit(np.tile(cube(3), (2, 1)), np.repeat([0, 1], 8), counts)
+    assert np.allclose(fitted.predict_proba(cube(3))[:, 1], chances, atol=0.05)
+
+
+def test_groups_keep_a_subjects_own_level_from_counting_as_signal(rng):
+    subjects = np.arange(40).repeat(10)
+    X = np.column_stack([rng.integers(0, 2, (40, 12))[subjects], rng.integers(0, 2, (400, 10))])
+    y = rng.normal(size=40)[subjects] + 0.1 * rng.normal(size=400)
+    assert regressor().fit(X, y).validation_error_ < 0.2
+    assert regressor().fit(X, y, groups=subjects).validation_error_ > 0.9
+    with pytest.warns(UserWarning, match="not a"):
+        junta = learn_junta(X, y, groups=subjects, max_k=5, seed=0)
+    assert min(junta.validation_errors.values()) > 0.8 * y.var()
+
+
+def test_train_holds_out_whole_groups():
+    qnn, X = LinearQNN(PhaseEmbedding(1), default_ansatz(1)), np.zeros((20, 1))
+    labels = np.arange(20) % 2
+    result = train(qnn, X, labels, groups=labels, validation=0.5, patience=1000, seed=0)
+    assert result.validation_history[-1] == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("num_rows", [14, 150])
+def test_noise_gives_a_constant(num_rows):
+    rows = (np.random.default_rng(seed).normal(size=(num_rows, 9)) for seed in range(12))
+    models = [regressor().fit(table[:, 1:] > 0, table[:, 0]) for table in rows]
+    assert sum(model.spectrum_.degree > 0 for model in models) <= 1
+
+
+def test_an_additive_truth_gives_no_interactions(rng):
+    for _ in range(5):
+        X = rng.integers(0, 2, (400, 12))
+        assert (
+            regressor().fit(X, X @ rng.normal(size=12) + rng.normal(size=400)).spectrum_.degree == 1
+        )
+
+
+def test_a_few_rows_can_confirm_a_clear_effect(rng):
+    X = rng.integers(0, 2, (14, 8))
+    model = regressor().fit(X, 5 * X[:, 2] + 0.2 * rng.normal(size=14))
+    assert model.score(cube(8), 5 * cube(8)[:, 2]) > 0.95
+
+
+def test_a_small_complete_table_of_categories_is_reproduced():
+    X = list(product(["rock", "paper", "scissors"], repeat=2))
+    y = np.array([0, 1, 2, 2, 0, 1, 1, 2, 0])
+    assert BooleanClassifier(random_state=0).fit(X, y).score(X, y) == 1
+    assert np.allclose(regressor().fit(X, y).predict(X), y)
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "junta"}, {"solver": "variational"}])
+def test_only_the_thresholds_in_use_are_kept(rng, options):
+    X, X_new = rng.uniform(size=(2, 1500, 3))
+    model = regressor(**options).fit(X, X[:, 1] > 0.937)
+    assert model.score(X_new, X_new[:, 1] > 0.937) > 0.9
+    assert model.encode(X).shape[1] == model.qnn_.num_inputs < 19
+    coarse = regressor(encoder=BitEncoder(max_thresholds=1), **options).fit(X, X[:, 1] > 0.937)
+    assert coarse.encode(X).shape[1] <= 3
+
+
+@pytest.mark.parametrize("form", [sparse.coo_array, sparse.csc_matrix, pl.DataFrame])
+def test_other_tables_take_zero_weights_and_predict_in_blocks(rng, form):
+    X = rng.integers(0, 2, (70_000, 3))
+    model = regressor().fit(form(X[:200]), X[:200, 1], np.arange(200) % 2)
+    assert np.allclose(model.predict(form(X)), X[:, 1])
+
+
+def test_a_link_is_its_formula():
+    link, scores = Link(2.0, 9.0, 0.5), np.linspace(-3, 14, 50)
+    expected = 2 + 0.5 * np.log((1 + np.exp((scores - 2) / 0.5)) / (1 + np.exp((scores - 9) / 0.5)))
+    assert np.allclose(link(scores), expected)
+    assert np.allclose(
+        link.derivative(scores), (link(scores + 1e-6) - link(scores - 1e-6)) / 2e-6, atol=1e-6
+    )
+    assert link(np.array(link.inverse(2.1))) == pytest.approx(2.1)
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["floor", "ceiling"])
+def test_a_bound_becomes_a_link_and_not_interactions(rng, sign, tmp_path):
+    X, X_new = rng.integers(0, 2, (2, 600, 8))
+    effects = rng.normal(size=8)
+    y, truth = (70 + sign * 10 * np.maximum(0, (rows - 0.5) @ effects) for rows in (X, X_new))
+    model = regressor(embedding="qrac").fit(X, y + rng.normal(size=600))
+    assert model.spectrum_.degree == 1
+    assert (model.link_.low if sign == 1 else model.link_.high) == pytest.approx(70, abs=1)
+    assert model.score(X_new, truth) > 0.98
+
+    rows, expected = X_new[:8], model.predict(X_new[:8])
+    assert np.allclose(model.link_(model.spectrum_(rows)), expected)
+    assert np.allclose(model.on(StatevectorEstimator()).predict(rows), expected)
+    noisy = model.on(AerSimulator(), precision=0.01)
+    values, errors = np.array([noisy.predict(rows, return_std=True) for _ in range(4)]).swapaxes(
+        0, 1
+    )
+    assert 0.5 < np.std((values - expected) / errors) < 2
+
+    model.save(tmp_path / "model.json")
+    assert np.array_equal(load(tmp_path / "model.json").predict(rows), expected)
+    main(["export", str(tmp_path / "model.json")])
+    description = json.loads((tmp_path / "model_circuits/observables.json").read_text())
+    assert Link(**description["link"]) == model.link_
+
+
+@pytest.mark.parametrize("wild", [[-999], [1e9], [5000, 7000, -800]])
+def test_wild_targets_are_named_and_leave_the_signal(rng, wild):
+    X = rng.integers(0, 2, (600, 12))
+    truth = 2.0 * X[:, 0] + (X[:, 1] & X[:, 2])
+    with pytest.warns(WildTargetWarning, match=f"{wild[0]:.0f} in row 0"):
+        model = regressor().fit(X, np.r_[wild, (truth + 0.3 * rng.normal(size=600))[len(wild) :]])
+    assert model.score(X, truth) > 0.97
+
+
+def test_extreme_targets_that_follow_a_rule_are_kept(rng):
+    X = rng.integers(0, 2, (1500, 10))
+    X[:, 0] = np.arange(1500) < 15
+    y = 1000.0 * X[:, 0] + X[:, 1]
+    assert regressor().fit(X, y).predict(X[:15]) == pytest.approx(y[:15], rel=0.01)
