@@ -26,7 +26,10 @@ DIFFUSE = Style(ridge=1.5, relief=0.1, rarity=0.25, per_step=0.75)
 DIFFUSE_ORDERED = DIFFUSE._replace(ridge=2.0, rarity=0.75)
 ADDITIVE = DIFFUSE_ORDERED._replace(ridge=5.0, max_steps=1)
 # Behind a link the main effects are large, and shrinking them would call for false interactions.
-LINKED = (SHARP._replace(single=0.25), ADDITIVE._replace(max_steps=4, single=0.25))
+LINKED = (
+    SHARP._replace(single=0.25),
+    Style(ridge=3.0, relief=0.1, rarity=0.5, per_step=0.25, max_steps=4, single=0.5),
+)
 _MAX_PARITY_SCANS = 3
 _SCANNED_THRESHOLDS = 7
 _SMALL_TABLE = 20

@@ -75,12 +75,17 @@ class RulePath:
     def _update(self, output: int, penalty: float, offset: Floats | float) -> None:
         target, score = self._targets[output], self._scores[output] - offset
         penalty *= self._deviations[output]
-        if self.link:
-            error, rate = target - self.link(score), self.link.derivative(score)
-            # A Gauss-Newton step, scaled so that a penalty admits as much noise as with no link.
-            norm = np.sqrt((self._weights * rate**2).sum()) + 1e-12
-            residual = self._weights * error * rate / norm
-            curvature = self._weights * (rate**2 / norm + 1e-6)
+        if link := self.link:
+            # Quasi-likelihood with variance sqrt(g'): rows near a bound are quieter.
+            # The scale makes a penalty admit about as much noise as it does with no link.
+            rate = link.derivative(score)
+            norm = np.sqrt((self._weights * rate).sum()) + 1e-12
+
+            def pull_of(scores: Floats) -> Floats:
+                return (target - link(scores)) * np.sqrt(np.abs(link.derivative(scores))) / norm
+
+            residual = self._weights * (start := pull_of(score))
+            curvature = self._weights * (np.abs(rate) ** 1.5 / norm + 1e-6)
         elif self._loss == "squared_error":
             residual, curvature = self._weights * (target - score), self._weights
         else:
@@ -106,8 +111,9 @@ class RulePath:
 
         def objective(stride: float) -> float:
             moved, new = score + stride * movement, old + stride * change
-            if self.link:
-                losses = 0.5 * (self.link(moved) - target) ** 2 / norm
+            if link:  # Simpson's rule gives the change in the loss
+                pulls = start + 4 * pull_of((score + moved) / 2) + pull_of(moved) if stride else 0
+                losses = (score - moved) * pulls / 6
             elif self._loss == "squared_error":
                 losses = 0.5 * (moved - target) ** 2
             else:

@@ -27,7 +27,8 @@ _RULES_BEFORE_GIVING_UP = 64
 _LARGE_RULES, _WORTH_A_LARGE_STEP = 300, 0.01
 _TOLERANCE = 0.04
 # The standard errors by which held-out rows must favour a model over the simpler kind.
-_FOR_ANY_EFFECT, _FOR_INTERACTIONS, _FOR_A_LINK = 3.0, 1.5, 1.0
+_FOR_ANY_EFFECT, _FOR_A_LINK = 3.0, 1.0
+_FOR_INTERACTIONS = {False: 1.5, True: 0.5}  # behind a link, a few large targets widen the error
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +183,7 @@ class CrossValidation:
         for has_link in (False, True):
             additive, interacting = best.get((has_link, True)), best.get((has_link, False))
             if interacting and (
-                not additive or self._beats(interacting, additive, _FOR_INTERACTIONS)
+                not additive or self._beats(interacting, additive, _FOR_INTERACTIONS[has_link])
             ):
                 finalists.append(interacting)
             elif additive:
