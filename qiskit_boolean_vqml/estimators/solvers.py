@@ -74,6 +74,7 @@ class Solver:
         rng = np.random.default_rng(self.seed)
         spectra, growth, encoder, data = self._grown(rng)
         exclusive = encoder.exclusive_groups_
+        qnn: QNN
         if not self.is_variational:
             width = max(min(self.max_qubits, MAX_GROWN_STEPS), *(part.degree for part in spectra))
             qnn, weights = synthesize(

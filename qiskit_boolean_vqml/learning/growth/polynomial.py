@@ -44,7 +44,7 @@ class Polynomial(NamedTuple):
         """Replace by their means the rules whose standard deviation is below ``least``."""
         means = row_counts(rule_columns(self.rules, columns)) / row_counts(columns[-1:])
         kept = np.abs(self.coefficients) * np.sqrt(means * (1 - means)) >= least
-        constant = self.constant + self.coefficients[~kept] @ means[~kept]
+        constant = self.constant + float(self.coefficients[~kept] @ means[~kept])
         return Polynomial(self.rules[kept], self.coefficients[kept], constant)
 
     def exact_if_close(self, columns: Words, target: Floats) -> "Polynomial":

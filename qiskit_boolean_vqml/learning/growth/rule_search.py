@@ -27,7 +27,7 @@ _MIN_PARENTS, _MAX_PARENTS = 128, 512
 _LEADING_BITS = 8
 _BITS_TRIED, _MIN_BITS_TRIED = 1024, 128
 _PLANES = 5
-_THRESHOLDS_TRIED = 16
+_THRESHOLDS_TRIED, _WIDEST_INTERVAL = 16, 16
 
 
 class Style(NamedTuple):
@@ -225,7 +225,8 @@ def _scan_thresholds(
             sums[low] = total
             if abs(total) * inverse_spread[counts[low]] > single:
                 single, best[column, 0] = abs(total) * inverse_spread[counts[low]], low
-            for high in range(low + 1, stop):
+            # A wide interval shows in its two ends, which the ordinary search joins.
+            for high in range(low + 1, min(stop, low + 1 + _WIDEST_INTERVAL)):
                 strength = abs(total - sums[high]) * inverse_spread[counts[low] - counts[high]]
                 if strength > double:
                     double, best[column, 1], best[column, 2] = strength, low, high
