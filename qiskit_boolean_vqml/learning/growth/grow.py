@@ -24,7 +24,7 @@ SHARP = Style(ridge=0.1, relief=1.0, rarity=1.0, per_step=0.1)
 DIFFUSE = Style(ridge=1.5, relief=0.1, rarity=0.25, per_step=0.75)
 # Thresholds in a tail hold on few rows, and must not be priced out.
 DIFFUSE_ORDERED = DIFFUSE._replace(ridge=2.0, rarity=0.75)
-ADDITIVE = DIFFUSE_ORDERED._replace(ridge=5.0, max_steps=1)
+ADDITIVE = DIFFUSE._replace(ridge=10.0, max_steps=1)
 # Behind a link the main effects are large, and shrinking them would call for false interactions.
 LINKED = (
     SHARP._replace(single=0.25),
