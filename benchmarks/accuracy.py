@@ -69,6 +69,7 @@ def run() -> str:
         bits = np.random.default_rng(0).integers(0, 2, (99, 6))
         for solver in ("convex", "variational"):  # compilation is not timed
             BooleanClassifier(solver=solver).fit(bits, bits[:, 0] & bits[:, 1]).predict(bits)
+        BooleanRegressor().fit(bits.cumsum(axis=0), bits[:, 0].cumsum())
         return "\n\n".join([*_classification(), *_regression()])
 
 
