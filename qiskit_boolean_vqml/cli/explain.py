@@ -4,8 +4,9 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from ..estimators.explanations import Explanation, explain
-from ..io.model_files import load
+from ..estimators.effects import Explanation
+from ..estimators.explanations import explain
+from ..model_files import load
 from .console import check_output
 
 

@@ -14,7 +14,7 @@ from .._utils.arrays import Floats
 from .._utils.circuits import flattened
 from .._utils.paulis import pauli_labels
 from ..io.atomic import replace_file
-from ..io.model_files import load
+from ..model_files import load
 from ..networks.base import QNN
 from ..networks.member import MeasuredCircuit
 from .console import check_output, counted, listing, note

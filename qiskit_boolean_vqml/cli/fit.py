@@ -162,7 +162,7 @@ def _strongest_terms(model: Any) -> tuple[list[dict[str, Any]], str]:
         explanation = explain(model)
     except ValueError as error:
         return [], f"Strongest terms: not listed. {error}"
-    effects = explanation.effects[:_TERMS_SHOWN]
+    effects = explanation.stable.effects[:_TERMS_SHOWN]
     text = explanation.describe("Strongest terms", effects)
     return [effect.to_dict() for effect in effects], text
 

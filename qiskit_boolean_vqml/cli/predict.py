@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ..estimators.encoding.encoder import BitEncoder
-from ..io.model_files import load
+from ..model_files import load
 from .console import check_output, counted, listing, note, suggestion
 from .notation import plain_cells
 from .reading import check_header_is_not_data, find_column, match_columns, read_table

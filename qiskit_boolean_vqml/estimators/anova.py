@@ -7,13 +7,13 @@ removes that freedom. Columns are taken to be independent, with their training f
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from .._utils.arrays import Floats, Indices
+from .._utils.arrays import Bits, Floats, Indices
 from ..fourier.spectrum import FourierSpectrum
 from .encoding.column_code import ColumnCode
 
@@ -27,7 +27,8 @@ class Part(NamedTuple):
 
     Attributes:
         columns: The columns' indices.
-        factors: For each column, (factors, levels) values that average to zero.
+        factors: For each column, (factors, levels + 1) values that average to zero. The last
+            entry is for a value that the training rows did not have.
         choices: (products, columns): which factor of each column a product takes.
         coefficients: (products, outputs).
         variance: The part's variance, summed over the outputs.
@@ -41,14 +42,36 @@ class Part(NamedTuple):
 
     def table(self) -> Floats:
         """Return the value at each combination of levels, with a last axis for the outputs."""
-        return _tabulate(self.factors, self.choices, self.coefficients)
+        seen = [factors[:, :-1] for factors in self.factors]
+        return _tabulate(seen, self.choices, self.coefficients)
+
+    def values(self, levels: Mapping[int, Indices]) -> Floats:
+        """Return the (rows, outputs) values, given each column's level in each row."""
+        sizes = [factors.shape[1] for factors in self.factors]
+        rows = [levels[column] for column in self.columns]
+        if len(self.choices) > 1 and math.prod(sizes) <= len(rows[0]):
+            return _tabulate(self.factors, self.choices, self.coefficients)[tuple(rows)]
+        total = np.zeros((len(rows[0]), self.coefficients.shape[1]))
+        for choice, coefficient in zip(self.choices, self.coefficients, strict=True):
+            chosen = zip(self.factors, choice, rows, strict=True)
+            total += np.outer(math.prod(table[i][row] for table, i, row in chosen), coefficient)
+        return total
+
+
+def levels_of(bits: Bits, codes: Sequence[ColumnCode], parts: Iterable[Part]) -> dict[int, Indices]:
+    """Return each row's level in the columns that the parts read."""
+    starts = list(accumulate((code.num_bits for code in codes), initial=0))
+    return {
+        column: codes[column].decode(bits[:, starts[column] : starts[column + 1]])
+        for column in {column for part in parts for column in part.columns}
+    }
 
 
 class _Factor(NamedTuple):
     """The parity of some bits of one column."""
 
     column: int
-    place: int
+    row: int
     mean: float
 
 
@@ -58,19 +81,21 @@ def decompose(
     """Return each output's mean, and the parts that add up to the rest."""
     products, coefficients, factors, centred = _as_products(spectra, codes)
     coefficients = _centre(products, coefficients, factors)
-    grams = [(rows * code.shares) @ rows.T for rows, code in zip(centred, codes, strict=True)]
+    pairs = zip(centred, codes, strict=True)
+    grams = [(rows * (*code.shares, 0)) @ rows.T for rows, code in pairs]
 
     by_columns = defaultdict(list)
     for product, row in products.items():
         by_columns[tuple([factors[i].column for i in product])].append((row, *product))
     by_columns.pop(())
-    places = np.array([factor.place for factor in factors], dtype=np.int64)
+    factor_rows = np.array([factor.row for factor in factors], dtype=np.int64)
     parts = []
     for columns, listed in by_columns.items():
         rows = np.array(listed)
-        choices, own = places[rows[:, 1:]], coefficients[rows[:, 0]]
-        variance = _variance([grams[column] for column in columns], choices, own)
-        parts.append(Part(columns, tuple([centred[c] for c in columns]), choices, own, variance))
+        choices, chosen = factor_rows[rows[:, 1:]], coefficients[rows[:, 0]]
+        variance = _variance([grams[column] for column in columns], choices, chosen)
+        tables = tuple([centred[column] for column in columns])
+        parts.append(Part(columns, tables, choices, chosen, variance))
     return coefficients[0], parts
 
 
@@ -86,10 +111,11 @@ def _as_products(
 
     def factor_of(column: int, bits: tuple[int, ...]) -> int:
         if bits not in known:
-            patterns = codes[column].patterns[:-1, np.subtract(bits, starts[column])]
+            patterns = codes[column].patterns[:, np.subtract(bits, starts[column])]
             values = 1.0 - 2.0 * (patterns.sum(axis=1) % 2)
             known[bits] = len(factors)
-            factors.append(_Factor(column, len(centred[column]), values @ codes[column].shares))
+            mean = values[:-1] @ codes[column].shares
+            factors.append(_Factor(column, len(centred[column]), mean))
             centred[column].append(values - factors[-1].mean)
         return known[bits]
 
@@ -104,7 +130,7 @@ def _as_products(
     for row, output, value in entries:
         coefficients[row, output] = value
     shaped = zip(centred, codes, strict=True)
-    matrices = [np.reshape(rows, (len(rows), code.num_levels)) for rows, code in shaped]
+    matrices = [np.reshape(rows, (len(rows), code.num_levels + 1)) for rows, code in shaped]
     return products, coefficients, factors, matrices
 
 
@@ -148,7 +174,7 @@ def _variance(grams: list[Floats], choices: Indices, coefficients: Floats) -> fl
         return float(np.prod(squares) * (coefficients[0] @ coefficients[0]))
     if (dense := _as_tensor(choices, coefficients, len(choices) ** 2)) is not None:
         tensor, used = dense
-        blocks = [gram[own][:, own] for gram, own in zip(grams, used, strict=True)]
+        blocks = [gram[kept][:, kept] for gram, kept in zip(grams, used, strict=True)]
         return max(0.0, float(np.vdot(tensor, _along_axes(tensor, blocks))))
     variance = 0.0
     for start in range(0, len(choices), 256):
@@ -165,7 +191,7 @@ def _tabulate(factors: Sequence[Floats], choices: Indices, coefficients: Floats)
         return coefficients.sum(axis=0)
     if (dense := _as_tensor(choices, coefficients, _MAX_TENSOR)) is not None:
         tensor, used = dense
-        return _along_axes(tensor, [rows[own] for rows, own in zip(factors, used, strict=True)])
+        return _along_axes(tensor, [rows[kept] for rows, kept in zip(factors, used, strict=True)])
     first = np.unique(choices[:, 0])
     groups = (choices[:, 0] == factor for factor in first)
     rest = [_tabulate(factors[1:], choices[rows, 1:], coefficients[rows]) for rows in groups]

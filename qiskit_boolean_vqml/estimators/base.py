@@ -3,6 +3,8 @@
 import copy
 import math
 import os
+import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,21 +15,26 @@ from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from .._utils.arrays import Bits, Floats
-from .._utils.checks import as_choice, as_count, as_seed, fixed_seed
+from .._utils.checks import as_choice, as_count, as_seed
 from ..fourier.spectrum import FourierSpectrum
+from ..io.documents import write_document
 from ..learning.dataset import Dataset
 from ..learning.splitting import as_groups
-from ..library import as_embedding
+from ..library import EmbeddingLike, as_embedding
 from ..networks.base import QNN
-from ..networks.execution import HasExecutionOptions
+from ..networks.execution import ENGINE, Execution, HasExecutionOptions
+from .effects import Explanation, explanation_of
 from .encoding.encoder import BitEncoder
-from .solvers import Solver, at_least_one_bit
+from .solvers import Fit, Solver, at_least_one_bit
+from .stability import stabilities
+from .stored import store_estimator
 
 MAX_QUBITS, MAX_OUTPUTS = 12, 1000
 MAX_TARGET_ENTRIES = 100_000_000
 _FEWEST_CUTS, _MOST_CUTS, _GRID_BYTES = 19, 255, 2**27
 _BLOCK_ROWS = 2**16
-_SHARED_BY_CLONES = ("model", "estimator")
+_SHARED_BY_CLONES = ("model", "estimator", "pass_manager")
+_SPELLING_GAIN = 0.98
 
 
 class BooleanEstimator(HasExecutionOptions, BaseEstimator):
@@ -35,7 +42,6 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
 
     Attributes:
         encoder_: The fitted :class:`BitEncoder`.
-        qnn_: The circuits.
         weights_: Their weights.
         output_scale_: With ``output_offset_``, turns each output of ``qnn_`` into the target's
             units, or into a logit.
@@ -48,16 +54,21 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
             held-out rows, or None where none chose the model. It is slightly optimistic.
     """
 
+    _qnn: QNN
+    _execution: Execution = ENGINE  # what the options said when ``_qnn`` was placed
+
     def __init__(
         self,
         model: str | QNN = "ensemble",
         *,
-        embedding: str = "auto",
+        embedding: EmbeddingLike = "auto",
         solver: str = "auto",
         max_qubits: int = 8,
         max_iter: int | None = None,
         encoder: BitEncoder | None = None,
         estimator: Any = None,
+        pass_manager: PassManager | None = None,
+        precision: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -68,26 +79,48 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         self.max_iter = max_iter
         self.encoder = encoder
         self.estimator = estimator
+        self.pass_manager = pass_manager
+        self.precision = precision
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    pass_manager = precision = None
+    @property
+    def qnn_(self) -> QNN:
+        """The circuits, placed where the options now say."""
+        if (execution := self._current(self._execution)) is not self._execution:
+            self._execution, self._qnn = execution, self._qnn.with_execution(execution)
+        return self._qnn
+
+    @qnn_.setter
+    def qnn_(self, qnn: QNN) -> None:
+        self._qnn, self._execution = qnn, self._current(qnn.execution)
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each input column's share of the model's variance; an interaction's is split evenly."""
+        explanation, totals = self.explain(), np.zeros(self.n_features_in_)
+        column_of = dict(zip(explanation.columns, self.encoder_.code_columns_, strict=True))
+        for effect in explanation.effects:
+            columns = [column_of[name] for name in effect.columns]
+            np.add.at(totals, columns, effect.share / len(columns))
+        return totals
 
     def encode(self, X: Any) -> Bits:
-        """Return the bits that ``qnn_`` reads: the encoder's, or one zero if it gives none."""
+        """Encode a table as ``qnn_`` reads it.
+
+        Args:
+            X: Shaped (rows, columns).
+
+        Returns:
+            The encoder's (rows, bits), or one zero for each row if it gives none.
+        """
         check_is_fitted(self)
         return at_least_one_bit(self.encoder_.transform(X))
 
     @property
     def spectra_(self) -> tuple[FourierSpectrum, ...]:
         """Each output's Fourier terms: as logits, or in the target's units before ``link_``."""
-        check_is_fitted(self)
-        return tuple(
-            self.qnn_.spectrum(self.weights_, output=output) * float(scale) + float(offset)
-            for output, (scale, offset) in enumerate(
-                zip(self.output_scale_, self.output_offset_, strict=True)
-            )
-        )
+        return tuple(self._spectra(None))
 
     @property
     def spectrum_(self) -> FourierSpectrum | tuple[FourierSpectrum, ...]:
@@ -109,25 +142,64 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
                 engine.
             pass_manager: Transpiles the fitted circuits, for an estimator that needs ISA circuits.
             precision: The standard error to ask for each of their Paulis.
+
+        Returns:
+            The copy, which shares what was fitted.
         """
         moved = copy.copy(self)
-        moved.estimator = estimator
-        if self.__sklearn_is_fitted__() or pass_manager is not None or precision is not None:
-            check_is_fitted(self)
-            moved.qnn_ = self.qnn_.on(estimator, pass_manager=pass_manager, precision=precision)
+        moved.set_params(estimator=estimator, pass_manager=pass_manager, precision=precision)
+        if self.__sklearn_is_fitted__():
+            moved.qnn_ = self._qnn.on(estimator, pass_manager=pass_manager, precision=precision)
         return moved
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model as one JSON file, which :func:`load` reads."""
-        from ..io.model_files import save
+        """Write the fitted model as one JSON file, which :func:`load` reads.
 
-        save(self, path)
+        Args:
+            path: The file. If writing fails, one already there is left as it was.
+        """
+        write_document(path, store_estimator(self))
 
-    def explain(self) -> Any:
-        """Return the main effects and interactions, by the names of columns and categories."""
-        from .explanations import explain
+    def explain(
+        self, *, names: Sequence[str] | None = None, max_degree: int | None = None
+    ) -> Explanation:
+        """Split the model into main effects and interactions of its columns.
 
-        return explain(self)
+        Args:
+            names: Names for the columns, in place of the model's own.
+            max_degree: Leave out the Fourier terms of more bits.
+
+        Returns:
+            The explanation, as from :func:`explain`.
+        """
+        spectra, encoder = self._spectra(max_degree), self.encoder_
+        if not any(encoder.column_bits_):  # the circuit then reads one constant 0
+            spectra = [FourierSpectrum(0, {(): spectrum([0])[0]}) for spectrum in spectra]
+        spectra, outputs, unit = self._described(spectra)
+        return explanation_of(
+            spectra,
+            encoder.codes_,
+            encoder.code_names_ if names is None else names,
+            outputs,
+            unit,
+            encoder.transform,
+            getattr(self, "validation_error_", None),
+            getattr(self, "_stabilities", None),
+        )
+
+    def _described(
+        self, spectra: list[FourierSpectrum]
+    ) -> tuple[list[FourierSpectrum], list[Any], str]:
+        """Return the spectra to explain, their names and their unit."""
+        raise NotImplementedError
+
+    def _spectra(self, max_degree: int | None) -> list[FourierSpectrum]:
+        check_is_fitted(self)
+        units = zip(self.output_scale_.tolist(), self.output_offset_.tolist(), strict=True)
+        return [
+            self.qnn_.spectrum(self.weights_, output=output, max_degree=max_degree) * scale + offset
+            for output, (scale, offset) in enumerate(units)
+        ]
 
     def __sklearn_clone__(self) -> Self:
         """Share the live estimator: a copy would have a budget and a journal of its own."""
@@ -137,7 +209,7 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         return cloned
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "qnn_")
+        return hasattr(self, "_qnn")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -170,29 +242,45 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
             # Each fold chooses among cuts that never saw the targets, so that nothing leaks.
             affordable = _GRID_BYTES // max(1, math.prod(getattr(X, "shape", targets.shape)))
             encoder.max_thresholds = min(max(affordable, _FEWEST_CUTS), _MOST_CUTS)
-        encoder.fit(X, None if searches_cuts else targets, None if counted.all() else counted)
         rows = slice(None) if counted.all() else counted
-        bits = at_least_one_bit(encoder.transform(X if counted.all() else _take_rows(X, counted)))
         groups = None if groups is None else as_groups(groups, len(targets))[rows]
         frequencies = counts[rows] if np.ptp(counts[rows]) else None
-        fitter = Solver(
-            Dataset(bits, targets[rows], weights[rows] / weights.max(), loss, groups, frequencies),
-            encoder,
-            embedding or "phase",
-            solver == "variational",
-            max_qubits,
-            None if self.max_iter is None else as_count(self.max_iter, "max_iter"),
-            self.estimator,
-            self._seed(),
-            self.n_jobs,
-        )
-        if isinstance(model, QNN):
+        max_iter = None if self.max_iter is None else as_count(self.max_iter, "max_iter")
+        execution = self._current(self._execution)
+        seed = execution.seed_run(self._seed())  # a journal replays only if the rerun is the same
+
+        def solve(encoder: BitEncoder) -> tuple[Solver, Fit]:
+            encoder.fit(X, None if searches_cuts else targets, None if counted.all() else counted)
+            bits = at_least_one_bit(encoder.transform(X if counted.all() else _take_rows(X, rows)))
+            relative = weights[rows] / weights.max()
+            fitter = Solver(
+                Dataset(bits, targets[rows], relative, loss, groups, frequencies),
+                encoder,
+                embedding or "phase",
+                solver == "variational",
+                max_qubits,
+                max_iter,
+                execution,
+                seed,
+                self.n_jobs,
+            )
+            if not isinstance(model, QNN):
+                return fitter, getattr(fitter, model)()
             _check_shape(model, bits.shape[1], targets.shape[1])
-            fit = fitter.given(model)
-        else:
-            fit = getattr(fitter, model)()
+            return fitter, fitter.given(model)
+
+        fitter, fit = solve(encoder)
+        has_spellings = any(code.spellings for code in encoder.codes_)
+        if has_spellings and fit.validation_error and encoder.case_sensitive is None:
+            # Bits for spellings that are mere carelessness would only add noise.
+            with warnings.catch_warnings(action="ignore"):
+                merged = solve(clone(encoder).set_params(case_sensitive=False))
+            if fit.validation_error > _SPELLING_GAIN * (merged[1].validation_error or 0):
+                fitter, fit = merged
+        encoder = fitter.encoder
         if not searches_cuts:
             fitter.explain_poor_fit(fit, encoder.get_feature_names_out().tolist())
+        confirmed = stabilities(fit.folds, encoder, fit.link) if fit.folds else None
 
         # Nothing is stored until here, so that a failed fit leaves the earlier one whole.
         ones = np.ones(targets.shape[1])
@@ -204,7 +292,7 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         )
         self.embedding_, self.solver_ = embedding, solver
         self.history_, self.n_iter_ = fit.history, max(1, len(fit.history) - 1)
-        self.validation_error_ = fit.validation_error
+        self.validation_error_, self._stabilities = fit.validation_error, confirmed
         self.n_features_in_ = encoder.n_features_in_
         if hasattr(encoder, "feature_names_in_"):
             self.feature_names_in_ = encoder.feature_names_in_
@@ -214,9 +302,8 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
     def _choices(self) -> tuple[str | QNN, str | None, str]:
         """Return the model, the embedding and the solver, with "auto" resolved."""
         model = self.model
-        embedding: str | None = (
-            "auto" if self.embedding == "auto" else as_embedding(self.embedding).name
-        )
+        is_auto = isinstance(self.embedding, str) and self.embedding == "auto"
+        embedding = None if is_auto else as_embedding(self.embedding).name
         solver = as_choice(self.solver, "solver", ("auto", "convex", "variational"))
         if isinstance(model, QNN):
             embedding = None
@@ -224,30 +311,27 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
             raise ValueError(
                 f"model must be 'ensemble', 'single', 'junta' or a QNN, got {model!r:.200}."
             )
-        elif embedding == "auto":
+        elif is_auto:
             # Width is what limits a single circuit; narrow ones are limited by shots.
             embedding = "qrac" if model == "single" else "phase"
         if solver == "auto":
             solver = "convex" if model in ("ensemble", "junta") else "variational"
         return model, embedding, solver
 
-    def _seed(self) -> int:
+    def _seed(self) -> int | None:
         state = self.random_state
         if isinstance(state, np.random.RandomState):
             state = int(state.randint(2**31))
         elif not isinstance(state, np.random.Generator | None):
             state = as_count(state, "random_state", 0)
-        seed = as_seed(state)
-        if hasattr(self.estimator, "seed_run"):  # a journal replays only if the rerun is the same
-            return int(self.estimator.seed_run(seed))
-        return fixed_seed(seed)
+        return as_seed(state)
 
     def _outputs(self, X: Any) -> Floats:
         """Return the (rows, outputs) values of the circuits, in the user's units."""
         check_is_fitted(self)
         num_rows = len(X) if isinstance(X, list) else (*getattr(X, "shape", ()), 0)[0]
         # An estimator gets all rows at once, so that it can merge equal ones and pack its jobs.
-        if num_rows > _BLOCK_ROWS and self.qnn_.estimator is None:
+        if num_rows > _BLOCK_ROWS and self.qnn_.execution.is_engine:
             values = np.empty((num_rows, self.qnn_.num_outputs))
             for start in range(0, num_rows, _BLOCK_ROWS):
                 rows = slice(start, start + _BLOCK_ROWS)

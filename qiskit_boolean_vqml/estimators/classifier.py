@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from qiskit.transpiler import PassManager
 from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_consistent_length, column_or_1d
@@ -13,6 +14,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._utils.arrays import Floats, Indices
 from .._utils.checks import as_choice, as_reals, as_sample_weight
+from ..fourier.spectrum import FourierSpectrum
+from ..library import EmbeddingLike
 from ..networks.base import QNN
 from .base import BooleanEstimator, check_num_outputs
 from .encoding.encoder import BitEncoder
@@ -41,13 +44,15 @@ class BooleanClassifier(ClassifierMixin, BooleanEstimator):
         self,
         model: str | QNN = "ensemble",
         *,
-        embedding: str = "auto",
+        embedding: EmbeddingLike = "auto",
         solver: str = "auto",
         max_qubits: int = 8,
         max_iter: int | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
         encoder: BitEncoder | None = None,
         estimator: Any = None,
+        pass_manager: PassManager | None = None,
+        precision: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -59,6 +64,8 @@ class BooleanClassifier(ClassifierMixin, BooleanEstimator):
             max_iter=max_iter,
             encoder=encoder,
             estimator=estimator,
+            pass_manager=pass_manager,
+            precision=precision,
             random_state=random_state,
             n_jobs=n_jobs,
         )
@@ -106,26 +113,59 @@ class BooleanClassifier(ClassifierMixin, BooleanEstimator):
         return self
 
     def decision_function(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
-        """Return the logits, and if asked their standard errors from shot noise."""
+        """Compute the logits.
+
+        Args:
+            X: A table, shaped (rows, columns).
+            return_std: Whether to return the standard errors from shot noise too.
+
+        Returns:
+            The logits, shaped (rows,) for two classes and (rows, classes) for more; or a pair of
+            those and their errors.
+        """
         return self._decisions(X, return_std)
 
     def predict_proba(self, X: Any) -> Floats:
-        """Return each row's probability of each of ``classes_``."""
+        """Compute the probability of each of ``classes_``.
+
+        Args:
+            X: A table, shaped (rows, columns).
+
+        Returns:
+            The (rows, classes) probabilities.
+        """
         logits = self._outputs(X)
         return expit(logits * [-1, 1]) if logits.shape[1] == 1 else softmax(logits, axis=1)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return each row's likeliest label."""
+        """Find each row's likeliest label.
+
+        Args:
+            X: A table, shaped (rows, columns).
+
+        Returns:
+            The labels, shaped (rows,).
+        """
         # Through the probabilities, so that the two agree even where rounding makes a tie.
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def _described(
+        self, spectra: list[FourierSpectrum]
+    ) -> tuple[list[FourierSpectrum], list[Any], str]:
+        classes = self.classes_.tolist()
+        if len(spectra) == 1:
+            return spectra, classes[-1:], f"log-odds of {classes[-1]!r}"
+        # Adding one function to every class's score changes no probability.
+        common = sum(spectra[1:], spectra[0]) / len(spectra)
+        return [spectrum - common for spectrum in spectra], classes, "class's logit"
 
     def _class_weights(self, classes: np.ndarray, indices: Indices, weights: Floats) -> Floats:
         if self.class_weight is None:
             return np.ones(len(classes))
         if isinstance(self.class_weight, Mapping):
             labels = classes.tolist()
-            given = as_reals([self.class_weight.get(one, 1) for one in labels], "class_weight")
+            given = as_reals([self.class_weight.get(label, 1) for label in labels], "class_weight")
             # A fold may lack a class, so an unknown key is a slip only if some label has none.
             is_slip = set(self.class_weight) - set(labels) and set(labels) - set(self.class_weight)
             if is_slip or given.min() < 0 or not given.any():

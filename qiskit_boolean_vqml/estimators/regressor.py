@@ -11,6 +11,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length
 
 from .._utils.arrays import Floats
 from .._utils.checks import as_reals, as_sample_weight
+from ..fourier.spectrum import FourierSpectrum
 from .base import BooleanEstimator, check_num_outputs
 
 _WILD_GAP, _WILD_ROWS, _WILD_VARIANCE = 5, 0.02, 0.1
@@ -27,8 +28,8 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
     Args:
         model: ``"ensemble"`` grows small circuits where the data needs them, ``"single"`` embeds
             every bit in one circuit, and ``"junta"`` selects a few bits. A QNN is fitted as it is.
-        embedding: ``"phase"`` or ``"qrac"``. ``"auto"`` is QRAC for a single circuit, which saves
-            qubits, and otherwise phase, which saves shots.
+        embedding: An :class:`Embedding`, its name or its circuit. ``"auto"`` is QRAC for a single
+            circuit, which saves qubits, and otherwise phase, which saves shots.
         solver: ``"convex"`` fits the Fourier coefficients classically and synthesises the
             circuits; ``"variational"`` trains an ansatz and an observable. ``"auto"`` is convex for
             an ensemble and variational for a single circuit or a QNN. A junta's fit is convex.
@@ -37,6 +38,8 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         encoder: A :class:`BitEncoder` whose settings to use.
         estimator: Where circuits run, in prediction and in variational training: an Estimator V2,
             a backend, a ``Session`` or a ``Batch``. The default is the exact engine.
+        pass_manager: Transpiles the circuits, for an estimator that needs ISA circuits.
+        precision: The standard error to ask of the estimator for each Pauli.
         random_state: Fixes the result.
         n_jobs: The number of joblib workers for validation folds. It never changes the result.
 
@@ -84,7 +87,7 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         clipped = np.column_stack([_clip_wild(column, weights > 0) for column in values.T])
         if (is_wild := clipped != values).any():
             # Extreme values that follow a rule are signal.
-            probe = clone(self).set_params(model="ensemble", solver="convex", estimator=None)
+            probe = clone(self).on(None).set_params(model="ensemble", solver="convex")
             guesses = probe._fit_values(X, values, weights, groups)._outputs(X)
             is_wild &= np.abs(guesses - values) > np.abs(guesses - clipped)
         if (is_wild := is_wild & (weights[:, None] > 0)).any():
@@ -122,8 +125,22 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
-        """Return the predictions, and if asked their standard errors from shot noise."""
+        """Predict the targets.
+
+        Args:
+            X: A table, shaped (rows, columns).
+            return_std: Whether to return the standard errors from shot noise too.
+
+        Returns:
+            The predictions, shaped (rows,) or (rows, outputs); or a pair of those and their errors.
+        """
         return self._decisions(X, return_std)
+
+    def _described(
+        self, spectra: list[FourierSpectrum]
+    ) -> tuple[list[FourierSpectrum], list[Any], str]:
+        names = ["prediction"] if len(spectra) == 1 else [f"y{i}" for i in range(len(spectra))]
+        return spectra, names, "prediction before the link" if self.link_ else "prediction"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

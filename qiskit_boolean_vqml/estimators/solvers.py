@@ -13,7 +13,6 @@ from ..learning.convex.linear_fits import MAX_ENTRIES, fit_linear
 from ..learning.dataset import Dataset
 from ..learning.expressivity.unreachable import warn_unreachable
 from ..learning.growth.grow import FoldModel, Growth, grow_polynomials
-from ..learning.growth.rule_search import MAX_GROWN_STEPS
 from ..learning.growth.truth_tables import tabulated_spectra
 from ..learning.growth.variational_members import variational_ensemble
 from ..learning.juntas.learn import learn_junta
@@ -23,6 +22,7 @@ from ..learning.training.runs import TrainingResult
 from ..learning.training.train import train
 from ..library import default_ansatz, make_embedding
 from ..networks.base import QNN
+from ..networks.execution import Execution
 from ..networks.linear import LinearQNN
 from ..networks.observables import TrainableObservable
 from .encoding.encoder import BitEncoder
@@ -32,6 +32,8 @@ _MAX_SEARCHED_FEATURES = 2500
 _MIN_ROWS_TO_SIZE_JUNTA = 5
 _MIN_ROWS_TO_VALIDATE = 20
 _PATIENCE = 50
+_MEMBER_QUBITS = 6  # wider members would be fewer, but noisier on a device
+_MAX_DEEP_QUBITS = 6
 _RIDGE_ROUNDS, _RIDGE_STEPS = 3, 35
 
 
@@ -65,7 +67,7 @@ class Solver:
     is_variational: bool
     max_qubits: int
     max_iter: int | None
-    estimator: Any
+    execution: Execution
     seed: int
     n_jobs: int | None
 
@@ -76,7 +78,7 @@ class Solver:
         exclusive = encoder.exclusive_groups_
         qnn: QNN
         if not self.is_variational:
-            width = max(min(self.max_qubits, MAX_GROWN_STEPS), *(part.degree for part in spectra))
+            width = max(min(self.max_qubits, _MEMBER_QUBITS), *(part.degree for part in spectra))
             qnn, weights = synthesize(
                 spectra, embedding=self.embedding, max_qubits=width, exclusive=exclusive
             )
@@ -114,7 +116,7 @@ class Solver:
         width, num_outputs = embedding.num_qubits, self.data.targets.shape[1]
         observable = TrainableObservable.diagonal(width, num_outputs)
         # Wide circuits stay cheap to simulate only while they are shallow.
-        reps = 2 * width if width <= MAX_GROWN_STEPS else 1
+        reps = 2 * width if width <= _MAX_DEEP_QUBITS else 1
         return self.given(LinearQNN(embedding, default_ansatz(width, reps), observable))
 
     def junta(self) -> Fit:
@@ -190,7 +192,9 @@ class Solver:
         return encoder, kept, replace(self.data, bits=at_least_one_bit(self.data.bits[:, kept]))
 
     def _placed(self, qnn: QNN) -> QNN:
-        return qnn if self.estimator is None else qnn.on(self.estimator)
+        """A QNN that was given stays where it is, unless the options name a place."""
+        is_default = self.execution.is_for(None, None, None)
+        return qnn if is_default else qnn.with_execution(self.execution)
 
     def _train(self, qnn: QNN, data: Dataset, **options: Any) -> TrainingResult:
         options = {"max_iter": self.max_iter, "diagnose": False, **options}
@@ -207,7 +211,7 @@ class Solver:
 
     def _train_with_validation(self, qnn: QNN, data: Dataset) -> TrainingResult:
         """Find the training loss at which overfitting begins, and go down to it on all rows."""
-        if qnn.estimator is not None or data.num_observations < _MIN_ROWS_TO_VALIDATE:
+        if not qnn.execution.is_engine or data.num_observations < _MIN_ROWS_TO_VALIDATE:
             return self._train(qnn, data)
         training, held_out = self._split(data)
         runs = [

@@ -1,12 +1,8 @@
-"""Labels, options and encoders as data."""
+"""Labels and options as data."""
 
 from typing import Any
 
 import numpy as np
-
-from .._utils.checks import as_choice, as_reals
-from ..estimators.encoding.column_code import ColumnCode
-from ..estimators.encoding.scales import SCALE_KINDS, Scale
 
 _LABEL_KINDS = "biufUOMm"
 
@@ -48,47 +44,3 @@ def load_value(stored: Any) -> Any:
         case dict():
             raise ValueError(f"{stored!r:.80} is no known kind of value")
     return stored
-
-
-def store_code(code: ColumnCode) -> dict[str, Any]:
-    """Return one column's code as JSON."""
-    return {
-        "thresholds": list(code.thresholds),
-        "categories": store_value(list(code.categories)),
-        "pooled": bool(code.pooled),
-        "has_reference": bool(code.has_reference),
-        "shares": list(code.shares),
-        "case_sensitive": code.case_sensitive,
-        "scale": code.scale and [code.scale.kind, store_value(code.scale.reference)],
-        "spellings": list(code.spellings),
-        "position": code.position,
-        "keeps_types": code.keeps_types,
-    }
-
-
-def load_code(stored: dict[str, Any]) -> ColumnCode:
-    """Return the code that :func:`store_code` wrote."""
-    # Format 1 has no scales but plain numbers, no spellings and no positions.
-    scale = stored.get("scale", ["number", None] if stored["thresholds"] else None)
-    code = ColumnCode(
-        thresholds=tuple(as_reals(stored["thresholds"], "thresholds").tolist()),
-        categories=tuple(
-            category if isinstance(category, str | None) else float(category)
-            for category in load_value(stored["categories"])
-        ),
-        pooled=bool(stored["pooled"]),
-        has_reference=bool(stored["has_reference"]),
-        shares=tuple(as_reals(stored["shares"], "shares").tolist()),
-        case_sensitive=bool(stored["case_sensitive"]),
-        scale=Scale(as_choice(scale[0], "scale", SCALE_KINDS), load_value(scale[1]))
-        if scale
-        else None,
-        spellings=tuple(map(str, stored.get("spellings", ()))),
-        position=stored.get("position"),
-        keeps_types=bool(stored.get("keeps_types")),
-    )
-    if len(code.shares) != code.num_levels or not code.num_levels:
-        raise ValueError(f"a column has {code.num_levels} levels and {len(code.shares)} shares")
-    if list(code.thresholds) != sorted(code.thresholds):
-        raise ValueError(f"the thresholds {code.thresholds!r:.80} do not increase")
-    return code

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from .._utils.checks import as_count
-from ..estimators.explanations import Explanation, explain
+from ..estimators.effects import Explanation
+from ..estimators.explanations import explain
 from ..fourier.spectrum import FourierSpectrum
 from .canvas import PLAIN_TEXT, axes_or_new, shorten
 
@@ -143,7 +144,7 @@ def plot_interactions(model: Any, *, top: int = 20, ax: Axes | None = None) -> A
 
 
 def _explained(model: Any) -> Explanation:
-    return model if isinstance(model, Explanation) else explain(model)
+    return (model if isinstance(model, Explanation) else explain(model)).stable
 
 
 def _label_rows(ax: Axes, labels: list[str]) -> None:

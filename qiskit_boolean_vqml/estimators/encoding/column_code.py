@@ -99,6 +99,11 @@ class ColumnCode:
             levels[indices] = [known.get(text, level) for text, level in pairs]
         return levels
 
+    def decode(self, bits: Bits) -> Indices:
+        """Return a level that has each row of these bits: that of its last 1."""
+        last = len(bits.T) - bits[:, ::-1].argmax(axis=1) - (not self.has_reference)
+        return np.where(bits.any(axis=1), last, 0 if self.has_reference else self.num_levels)
+
     def _value_levels(self, values: Values) -> Indices:
         other = self.num_intervals + len(self.categories) if self.pooled else self.num_levels
         known = {

@@ -158,7 +158,7 @@ def _adam_damping(qnn: QNN) -> Floats:
 
 def run_restarts(job: Job, show: bool | None, n_jobs: int | None) -> TrainingResult:
     """Return the best restart. An exception leaves with the best one so far."""
-    can_leave = job.restarts > 1 and job.callback is None and job.qnn.estimator is None
+    can_leave = job.restarts > 1 and job.callback is None and job.qnn.execution.is_engine
     in_parallel = can_leave and joblib.effective_n_jobs(n_jobs) > 1
     if in_parallel:
         progress = Progress(show, job.restarts, "restart")

@@ -5,39 +5,33 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._utils.checks import as_reals, as_weights
-from ..estimators.classifier import BooleanClassifier
-from ..estimators.encoding.encoder import BitEncoder
-from ..estimators.regressor import BooleanRegressor
+from .._utils.checks import as_choice, as_reals, as_weights
+from ..io.stored_qnns import load_qnn, store_qnn
+from ..io.stored_values import load_value, store_value
 from ..learning.link import Link
+from ..library import as_embedding
 from ..networks.base import QNN
-from .stored_qnns import load_qnn, store_qnn
-from .stored_values import load_code, load_value, store_code, store_value
+from .encoding.column_code import ColumnCode
+from .encoding.encoder import BitEncoder
+from .encoding.scales import SCALE_KINDS, Scale
 
-CLASSES: dict[str, Any] = {
-    "classifier": BooleanClassifier,
-    "regressor": BooleanRegressor,
-    "encoder": BitEncoder,
-}
 # These describe the fit and change no prediction, so a file need not have them.
-_RECORDS = ("embedding_", "solver_", "history_", "n_iter_", "validation_error_")
+_RECORDS = ("embedding_", "solver_", "history_", "n_iter_", "validation_error_", "_stabilities")
+_LIVE_OPTIONS = {"estimator", "pass_manager", "precision"}
 
 
 def store_estimator(model: Any) -> dict[str, Any]:
     """Return a fitted classifier, regressor or encoder as JSON."""
-    kind = next((name for name, cls in CLASSES.items() if isinstance(model, cls)), None)
-    if kind is None:
-        raise TypeError(
-            "model must be a BooleanClassifier, a BooleanRegressor, a BitEncoder or a QNN, got "
-            f"{type(model).__name__}."
-        )
+    is_encoder = isinstance(model, BitEncoder)
+    kind = "encoder" if is_encoder else get_tags(model).estimator_type
     check_is_fitted(model)
     stored = {"kind": kind, "options": _store_options(model)}
-    if kind == "encoder":
+    if is_encoder:
         names = model.feature_names_in_.tolist() if hasattr(model, "feature_names_in_") else None
-        return {**stored, "names": names, "columns": list(map(store_code, model.codes_))}
+        return {**stored, "names": names, "columns": list(map(_store_code, model.codes_))}
     return {
         **stored,
         "records": {
@@ -53,18 +47,18 @@ def store_estimator(model: Any) -> dict[str, Any]:
     }
 
 
-def load_estimator(stored: dict[str, Any]) -> Any:
-    """Return the estimator that :func:`store_estimator` wrote."""
-    model = _with_options(CLASSES[stored["kind"]], stored["options"])
-    if stored["kind"] == "encoder":
-        model.codes_ = tuple(map(load_code, stored["columns"]))
+def load_estimator(stored: dict[str, Any], cls: type) -> Any:
+    """Return the estimator of this class that :func:`store_estimator` wrote."""
+    model = _with_options(cls, stored["options"])
+    if cls is BitEncoder:
+        model.codes_ = tuple(map(_load_code, stored["columns"]))
         model.n_features_in_ = len(model.column_bits_)
         if stored["names"] is not None:
             pairs = zip(stored["names"], model.column_bits_, strict=True)
             model.feature_names_in_ = np.array([str(name) for name, _ in pairs], dtype=object)
         return model
 
-    model.encoder_ = load_estimator({**stored["encoder"], "kind": "encoder"})
+    model.encoder_ = load_estimator(stored["encoder"], BitEncoder)
     model.encoder_.set_output(transform="default")
     model.qnn_ = load_qnn(stored["qnn"])
     model.weights_ = as_weights(stored["weights"], model.qnn_.num_weights)
@@ -90,13 +84,15 @@ def load_estimator(stored: dict[str, Any]) -> Any:
 
 
 def _store_options(model: Any) -> dict[str, Any]:
-    options = {}
+    options: dict[str, Any] = {}
     for name, value in model.get_params(deep=False).items():
         if isinstance(value, QNN):
             options[name] = {"qnn": store_qnn(value)}
         elif isinstance(value, BitEncoder):
             options[name] = {"encoder": _store_options(value)}
-        elif name != "estimator":  # a file holds no connection to a device
+        elif name == "embedding" and not isinstance(value, str):
+            options[name] = as_embedding(value).name
+        elif name not in _LIVE_OPTIONS:  # a file holds no connection to a device
             try:
                 options[name] = store_value(value)
             except TypeError as error:
@@ -111,7 +107,7 @@ def _store_options(model: Any) -> dict[str, Any]:
 def _with_options(cls: Any, stored: dict[str, Any]) -> Any:
     """Options that a release has added keep their defaults; those it has dropped are skipped."""
     options = {}
-    for name in cls().get_params(deep=False).keys() & stored.keys() - {"estimator"}:
+    for name in cls().get_params(deep=False).keys() & stored.keys() - _LIVE_OPTIONS:
         match stored[name]:
             case {"qnn": qnn}:
                 options[name] = load_qnn(qnn)
@@ -120,3 +116,47 @@ def _with_options(cls: Any, stored: dict[str, Any]) -> Any:
             case value:
                 options[name] = load_value(value)
     return cls(**options)
+
+
+def _store_code(code: ColumnCode) -> dict[str, Any]:
+    """Return one column's code as JSON."""
+    return {
+        "thresholds": list(code.thresholds),
+        "categories": store_value(list(code.categories)),
+        "pooled": bool(code.pooled),
+        "has_reference": bool(code.has_reference),
+        "shares": list(code.shares),
+        "case_sensitive": code.case_sensitive,
+        "scale": code.scale and [code.scale.kind, store_value(code.scale.reference)],
+        "spellings": list(code.spellings),
+        "position": code.position,
+        "keeps_types": code.keeps_types,
+    }
+
+
+def _load_code(stored: dict[str, Any]) -> ColumnCode:
+    """Return the code that `_store_code` wrote."""
+    # Format 1 has no scales but plain numbers, no spellings and no positions.
+    scale = stored.get("scale", ["number", None] if stored["thresholds"] else None)
+    code = ColumnCode(
+        thresholds=tuple(as_reals(stored["thresholds"], "thresholds").tolist()),
+        categories=tuple(
+            category if isinstance(category, str | None) else float(category)
+            for category in load_value(stored["categories"])
+        ),
+        pooled=bool(stored["pooled"]),
+        has_reference=bool(stored["has_reference"]),
+        shares=tuple(as_reals(stored["shares"], "shares").tolist()),
+        case_sensitive=bool(stored["case_sensitive"]),
+        scale=Scale(as_choice(scale[0], "scale", SCALE_KINDS), load_value(scale[1]))
+        if scale
+        else None,
+        spellings=tuple(map(str, stored.get("spellings", ()))),
+        position=stored.get("position"),
+        keeps_types=bool(stored.get("keeps_types")),
+    )
+    if len(code.shares) != code.num_levels or not code.num_levels:
+        raise ValueError(f"a column has {code.num_levels} levels and {len(code.shares)} shares")
+    if list(code.thresholds) != sorted(code.thresholds):
+        raise ValueError(f"the thresholds {code.thresholds!r:.80} do not increase")
+    return code

@@ -1,21 +1,17 @@
-"""Model files: one versioned JSON document, which holds data and no code."""
+"""Saves and loads QNNs and fitted estimators."""
 
-import json
 import os
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
 from qiskit.exceptions import QiskitError
 
-from .._utils.checks import as_weights
-from ..networks.base import QNN
-from .atomic import replace_file
-from .stored_qnns import load_qnn, store_qnn
+from ._utils.checks import as_weights
+from .io.documents import read_document, write_document
+from .io.stored_qnns import load_qnn, store_qnn
+from .networks.base import QNN
 
-FORMAT_NAME = "qiskit-boolean-vqml"
-FORMAT_VERSION = 2
 _SIGNS_OF_DAMAGE = (
     ArithmeticError,
     AttributeError,
@@ -54,20 +50,23 @@ def save(model: Any, path: str | os.PathLike[str], weights: ArrayLike | None = N
         content = {"kind": "qnn", "qnn": store_qnn(model), "weights": values}
     elif weights is not None:
         raise TypeError(f"weights go with a QNN only; a {type(model).__name__} is saved without.")
-    else:
-        from .stored_estimators import store_estimator
+    elif isinstance(model, tuple(_estimator_classes().values())):
+        from .estimators.stored import store_estimator
 
         content = store_estimator(model)
-    header = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "written_by": version(FORMAT_NAME)}
-    lines = (
-        f'"{key}": {json.dumps(value, allow_nan=False)}'
-        for key, value in (header | content).items()
-    )
-    replace_file(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    else:
+        raise TypeError(
+            "model must be a BooleanClassifier, a BooleanRegressor, a BitEncoder or a QNN, got "
+            f"{type(model).__name__}."
+        )
+    write_document(path, content)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a file from :func:`save`, or from any earlier release. No code in it is run.
+
+    Args:
+        path: The file.
 
     Returns:
         The fitted estimator, or the pair ``(qnn, weights)``. It runs on the exact engine until
@@ -76,14 +75,14 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises:
         ValueError: If the file is no model file, is damaged, or needs a newer release.
     """
-    stored = _read_document(Path(path))
+    stored = read_document(Path(path))
     try:
         if stored["kind"] == "qnn":
             qnn = load_qnn(stored["qnn"])
             return qnn, as_weights(stored["weights"], qnn.num_weights)
-        from .stored_estimators import load_estimator
+        from .estimators.stored import load_estimator
 
-        return load_estimator(stored)
+        return load_estimator(stored, _estimator_classes()[stored["kind"]])
     except _SIGNS_OF_DAMAGE as error:
         reason = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
         raise ValueError(
@@ -91,22 +90,10 @@ def load(path: str | os.PathLike[str]) -> Any:
         ) from error
 
 
-def _read_document(path: Path) -> dict[str, Any]:
-    content = path.read_bytes()
-    foreign = f"{path} is not a {FORMAT_NAME} model file. Pass one that save or fit has written."
-    try:
-        stored = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        if content.strip() and FORMAT_NAME.encode() not in content[:100]:
-            raise ValueError(foreign) from None
-        raise ValueError(
-            f"{path} is a truncated or damaged model file ({error}). Copy or save it again."
-        ) from None
-    if not isinstance(stored, dict) or stored.get("format") != FORMAT_NAME:
-        raise ValueError(foreign)
-    if stored.get("version") not in range(1, FORMAT_VERSION + 1):
-        raise ValueError(
-            f"{path} has format version {stored.get('version')!r}, and this release reads up to "
-            f"version {FORMAT_VERSION}. Upgrade {FORMAT_NAME} to read newer files."
-        )
-    return stored
+def _estimator_classes() -> dict[str, type]:
+    """Import them only now, as scikit-learn is slow to load and a QNN does not need it."""
+    from .estimators.classifier import BooleanClassifier
+    from .estimators.encoding.encoder import BitEncoder
+    from .estimators.regressor import BooleanRegressor
+
+    return {"classifier": BooleanClassifier, "regressor": BooleanRegressor, "encoder": BitEncoder}
