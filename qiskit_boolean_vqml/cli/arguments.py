@@ -53,7 +53,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         help="default: classification for text or a few whole numbers, otherwise regression",
     )
     add("--model", choices=("ensemble", "single", "junta"), help="default: ensemble")
-    add("--embedding", choices=("phase", "qrac"), help="one bit per qubit, or three")
+    add("--embedding", metavar="NAME", help="how bits lie on qubits, such as phase or qrac")
     add("--solver", choices=("convex", "variational"), help="train observables, or circuits too")
     add("--max-qubits", type=_whole(1), metavar="N", help="the widest member (default: 8)")
     add("--seed", type=_whole(0), default=0, help="fixes the split and the fit (default: 0)")

@@ -72,15 +72,15 @@ def _describe(model: Any) -> tuple[list[QuantumCircuit], dict[str, Any]]:
 
 def _members(qnn: QNN, weights: Floats, scale: Floats) -> tuple[list[QuantumCircuit], list[Any]]:
     circuits: list[QuantumCircuit] = []
-    places: dict[tuple[MeasuredCircuit, bytes], int] = {}
+    indices: dict[tuple[MeasuredCircuit, bytes], int] = {}
     members = []
     for member in qnn.members:
         model, bits, outputs = member.measured, member.bits, member.outputs
         angles, trained = np.split(weights[member.weight_slice], [len(model.angles)])
         matrix = trained if member.coefficients is None else member.coefficients
-        place = places.setdefault((model, angles.tobytes()), len(circuits))
-        if place == len(circuits):
-            circuits.append(_trained_circuit(model, angles, f"circuit_{place}"))
+        position = indices.setdefault((model, angles.tobytes()), len(circuits))
+        if position == len(circuits):
+            circuits.append(_trained_circuit(model, angles, f"circuit_{position}"))
         labels = pauli_labels(model.letters)
         observables = []
         for output, row in zip(outputs, matrix.reshape(len(outputs), -1), strict=True):
@@ -89,7 +89,7 @@ def _members(qnn: QNN, weights: Floats, scale: Floats) -> tuple[list[QuantumCirc
                 terms[labels[index]] = terms.get(labels[index], 0.0) + row[index] * scale[output]
             if terms:
                 observables.append({"output": output, "paulis": terms})
-        members.append({"circuit": place, "bits": list(bits), "observables": observables})
+        members.append({"circuit": position, "bits": list(bits), "observables": observables})
     return circuits, members
 
 

@@ -9,7 +9,7 @@ from .._utils.arrays import Bits, Floats, Indices
 from ..fourier.spectrum import FourierSpectrum
 from ..learning.convex.feature_space import TooManyFeaturesError, pauli_form
 from ..learning.convex.fit import fit_convex
-from ..learning.convex.linear_fits import MAX_ENTRIES, fit_linear
+from ..learning.convex.linear_fits import fit_linear
 from ..learning.dataset import Dataset
 from ..learning.expressivity.unreachable import warn_unreachable
 from ..learning.growth.grow import FoldModel, Growth, grow_polynomials
@@ -28,7 +28,7 @@ from ..networks.observables import TrainableObservable
 from .encoding.encoder import BitEncoder
 
 _RIDGE_GRID = (1e-1, 1e-2, 1e-3, 1e-5, 1e-8)
-_MAX_SEARCHED_FEATURES = 2500
+_MAX_SEARCHED_FEATURES, _MAX_SEARCHED_ENTRIES = 2500, 2**27
 _MIN_ROWS_TO_SIZE_JUNTA = 5
 _MIN_ROWS_TO_VALIDATE = 20
 _PATIENCE = 50
@@ -277,7 +277,7 @@ def _affordable_degrees(qnn: QNN, num_rows: int) -> list[int]:
     def count(degree: int) -> int:
         return sum(len(member.measured.letters) for member in pauli_form(qnn, degree).members)
 
-    limit = min(_MAX_SEARCHED_FEATURES * len(qnn.members), MAX_ENTRIES // num_rows)
+    limit = min(_MAX_SEARCHED_FEATURES * len(qnn.members), _MAX_SEARCHED_ENTRIES // num_rows)
     degrees, size = [1], count(1)
     for degree in range(2, qnn.num_qubits + 1):
         try:

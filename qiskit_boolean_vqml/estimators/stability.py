@@ -1,5 +1,6 @@
 """How far held-out rows confirm each effect of a model."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -26,9 +27,8 @@ def stabilities(
     """
     moments: dict[tuple[int, ...], Floats] = defaultdict(lambda: np.zeros(2))
     for polynomials, held_out in folds:
-        rows = held_out.take(
-            np.arange(0, len(held_out), -(-len(held_out) * len(folds) // _MAX_ROWS))
-        )
+        stride = math.ceil(len(held_out) * len(folds) / _MAX_ROWS)
+        rows = held_out.take(np.arange(0, len(held_out), stride))
         pruned, kept = encoder.keeping(np.concatenate([part.rules for part in polynomials]) // 3)
         if not len(kept):
             continue

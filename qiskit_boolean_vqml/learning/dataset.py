@@ -59,7 +59,9 @@ class Dataset:
         keys = groups * len(self) + distinct_rows(self.bits)[1]
         _, first, indices = np.unique(keys, return_index=True, return_inverse=True)
         merged = Targets(0, self.targets.T, self.weights).merged(indices, len(first))
-        return Dataset(self.bits[first], merged.values.T, merged.shares, self.loss, groups[first])
+        return Dataset(
+            self.bits[first], merged.values.T, merged.sample_weight, self.loss, groups[first]
+        )
 
     @cached_property
     def packed(self) -> Words:
@@ -220,7 +222,7 @@ def as_dataset(
     num_outputs = qnn.num_outputs if qnn else max((1, *np.shape(y)[1:2]))
     targets = as_targets(y, loss, len(bits), num_outputs, sample_weight)
     numbers = None if groups is None else as_groups(groups, len(bits))
-    data = Dataset(bits, targets.values.T, targets.shares, loss, numbers)
+    data = Dataset(bits, targets.values.T, targets.sample_weight, loss, numbers)
     if sample_weight is None:
         return data
     rows = np.flatnonzero(data.weights)

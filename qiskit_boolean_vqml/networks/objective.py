@@ -44,7 +44,7 @@ class Objective:
         if shot_noise is not None:
             self._variances = shot_noise.variances.bind(distinct)
             num_outputs = len(targets.values)
-            by_row = self._targets.shares / (num_outputs * shot_noise.shots)
+            by_row = self._targets.sample_weight / (num_outputs * shot_noise.shots)
             self._by_variance = np.repeat(by_row[:, None], num_outputs, axis=1)
 
     def __call__(self, weights: ArrayLike) -> tuple[float, Floats]:

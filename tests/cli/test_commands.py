@@ -11,7 +11,7 @@ import pytest
 from qiskit import qasm3, qpy
 from qiskit.quantum_info import SparsePauliOp, Statevector
 
-from qiskit_boolean_vqml import BitEncoder, load
+from qiskit_boolean_vqml import BitEncoder, LinearQNN, PhaseEmbedding, load, save
 from qiskit_boolean_vqml.cli import fit, main, predict
 from qiskit_boolean_vqml.estimators import anova
 
@@ -310,3 +310,22 @@ def test_exported_files_alone_give_the_predictions(run, fitted, tmp_path, option
                     operator = SparsePauliOp.from_list(observable["paulis"].items())
                     values[observable["output"]] += state.expectation_value(operator).real
             np.testing.assert_allclose(values, expected, atol=1e-8)
+
+
+def test_a_bare_qnn_is_explained_and_other_files_are_refused_by_name(run, fitted, tmp_path):
+    file, table = tmp_path / "saved.json", fitted[1]
+    save(LinearQNN(PhaseEmbedding(2), observables=SparsePauliOp("XX")), file, [])
+    interactions = json.loads(run("explain", file, "--json"))["interactions"]
+    assert [(effect["columns"], effect["share"]) for effect in interactions] == [(["x0", "x1"], 1)]
+    assert "no classifier or regressor" in run("predict", file, table, code=1)
+    save(LinearQNN(PhaseEmbedding(1), observables=[SparsePauliOp("X")] * 2), file, [])
+    assert "2 outputs" in run("explain", file, code=1)
+    save(BitEncoder().fit([[0], [1]]), file)
+    assert "only an encoder" in run("explain", file, code=1)
+    assert "needs --backend" in run("predict", fitted[2], table, "--shots", 5, code=1)
+
+
+def test_any_named_embedding_can_be_fitted(run, fitted, tmp_path):
+    run("fit", fitted[1], "--embedding", "qrac2", "-o", tmp_path / "model.json")
+    assert load(tmp_path / "model.json").embedding_ == "qrac2"
+    assert "qrac2" in run("fit", fitted[1], "--embedding", "other", code=1)

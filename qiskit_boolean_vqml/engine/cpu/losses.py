@@ -18,27 +18,27 @@ class Targets(NamedTuple):
     Attributes:
         loss: The index of the loss in ``LOSSES``.
         values: Shaped (outputs, rows); probabilities for the logistic and softmax losses.
-        shares: Each row's share of the mean; they sum to 1.
+        sample_weight: Each row's weight in the mean; they sum to 1.
         offset: The part of the loss that no weights can change.
     """
 
     loss: int
     values: Floats
-    shares: Floats
+    sample_weight: Floats
     offset: float = 0.0
 
     def merged(self, inverse: Indices, num_rows: int) -> "Targets":
         """Return targets with the same loss, after row i has become row ``inverse[i]``."""
-        shares = np.bincount(inverse, self.shares, num_rows).astype(np.float64)
-        total = shares[inverse]
-        within = np.divide(self.shares, total, out=np.zeros(len(inverse)), where=total > 0)
+        sample_weight = np.bincount(inverse, self.sample_weight, num_rows).astype(np.float64)
+        total = sample_weight[inverse]
+        within = np.divide(self.sample_weight, total, out=np.zeros(len(inverse)), where=total > 0)
         means = np.array(
             [np.bincount(inverse, within * column, num_rows) for column in self.values], np.float64
         )
         offset = self.offset
         if self.loss == _SQUARED_ERROR:
-            offset += float(np.mean((self.values - means[:, inverse]) ** 2 @ self.shares))
-        return Targets(self.loss, means, shares, offset)
+            offset += float(np.mean((self.values - means[:, inverse]) ** 2 @ self.sample_weight))
+        return Targets(self.loss, means, sample_weight, offset)
 
     def loss_and_cotangent(self, outputs: Floats) -> tuple[float, Floats]:
         """Return the mean loss of (rows, outputs) values, and its derivative by each."""
@@ -50,7 +50,7 @@ class Targets(NamedTuple):
 def replace_by_cotangent(targets: Targets, outputs: Floats, first: int, last: int) -> float:
     """Return the loss of some (outputs, rows) values, and overwrite them with its derivatives."""
     total = 0.0
-    values, shares = targets.values, targets.shares
+    values, sample_weight = targets.values, targets.sample_weight
     start, stop = np.uint64(first), np.uint64(last)
     if targets.loss == _SOFTMAX:
         for row in range(start, stop):
@@ -65,24 +65,24 @@ def replace_by_cotangent(targets: Targets, outputs: Floats, first: int, last: in
             for output in range(len(outputs)):
                 log_probability = outputs[output, row] - largest - log_partition
                 target = values[output, row]
-                total -= shares[row] * target * log_probability
-                outputs[output, row] = shares[row] * (math.exp(log_probability) - target)
+                total -= sample_weight[row] * target * log_probability
+                outputs[output, row] = sample_weight[row] * (math.exp(log_probability) - target)
         return total
     scale = 1.0 / len(outputs)
     for output in range(len(outputs)):
         if targets.loss == _SQUARED_ERROR:
             for row in range(start, stop):
                 residual = outputs[output, row] - values[output, row]
-                total += shares[row] * residual * residual
-                outputs[output, row] = 2.0 * scale * shares[row] * residual
+                total += sample_weight[row] * residual * residual
+                outputs[output, row] = 2.0 * scale * sample_weight[row] * residual
         else:
             for row in range(start, stop):
                 logit, target = outputs[output, row], values[output, row]
                 odds = math.exp(-abs(logit))
                 is_positive = 1.0 if logit > 0 else 0.0
-                total += shares[row] * ((is_positive - target) * logit + math.log1p(odds))
+                total += sample_weight[row] * ((is_positive - target) * logit + math.log1p(odds))
                 probability = (1.0 if logit > 0 else odds) / (1.0 + odds)
-                outputs[output, row] = scale * shares[row] * (probability - target)
+                outputs[output, row] = scale * sample_weight[row] * (probability - target)
     return total * scale
 
 

@@ -219,9 +219,9 @@ def _tomography(noise_model: Any, waits: Sequence[Wait]) -> list[Floats]:
     states = np.array([[1, 0], [0, 1], [root, root], [root, 1j * root]])
     circuits = []
     for qubit, duration, unit in waits:
-        for zero, one in states:
+        for a, b in states:
             circuit = QuantumCircuit(qubit + 1)
-            circuit.unitary([[zero, -one.conj()], [one, zero]], [qubit], label="without noise")
+            circuit.unitary([[a, -b.conj()], [b, a]], [qubit], label="without noise")
             circuit.delay(duration, qubit, unit)
             circuit.save_density_matrix([qubit])
             circuits.append(circuit)

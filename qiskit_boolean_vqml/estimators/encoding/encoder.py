@@ -122,7 +122,14 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Bits:
-        """Return the bits of each row of ``X``, as a (rows, bits) ``uint8`` matrix."""
+        """Encode a table.
+
+        Args:
+            X: Shaped (rows, columns), with the columns that ``fit`` saw.
+
+        Returns:
+            The (rows, bits) matrix, as ``uint8``.
+        """
         check_is_fitted(self)
         table = as_table(self, X, reset=False, keeps_types=self.codes_[0].keeps_types)
         if all(code.is_bit and code.num_bits == 1 and not code.position for code in self.codes_):
@@ -178,7 +185,14 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         return pruned, np.flatnonzero(is_kept)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
-        """Return each bit's name: the condition that makes it 1, such as ``"colour=red"``."""
+        """Name each bit by the condition that makes it 1, such as ``"colour=red"``.
+
+        Args:
+            input_features: Names for the columns, if ``fit`` saw none.
+
+        Returns:
+            One name for each bit.
+        """
         check_is_fitted(self)
         names = self._code_names(_check_feature_names_in(self, input_features))
         pairs = zip(names, self.codes_, strict=True)

@@ -42,7 +42,9 @@ def pauli_form(qnn: QNN, max_degree: int | None) -> LinearQNN | EnsembleQNN:
         observable = TrainableObservable(_paulis(member, max_degree), qnn.num_outputs)
         return LinearQNN(member.embedding, None, observable, input_params=member.input_params)
 
-    members = [converted(one.measured).with_bits(one.bits, qnn.num_inputs) for one in qnn.members]
+    members = [
+        converted(member.measured).with_bits(member.bits, qnn.num_inputs) for member in qnn.members
+    ]
     return EnsembleQNN(members) if isinstance(qnn, EnsembleQNN) else members[0]
 
 
@@ -61,7 +63,7 @@ def _paulis(member: Member, max_degree: int | None) -> PauliList:
         [3 * qubit + axis - 1 for axis in (X, Y, Z) if not factors or _moves(factors[qubit], axis)]
         for qubit in range(width)
     ]
-    axes = [own for own in axes if own]
+    axes = [letters for letters in axes if letters]
     most = max(map(len, axes), default=0)
     sizes = range(min(degree, len(axes)) + 1)
     count = 0

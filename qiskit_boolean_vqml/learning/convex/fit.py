@@ -52,12 +52,14 @@ def fit_convex(
     max_degree: int | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> ConvexResult:
-    """Fit ridge, lasso or logistic regression in a model's feature space, and build the circuits.
+    r"""Fit ridge, lasso or logistic regression in a model's feature space, and build the circuits.
 
     The features are the Paulis that a member lists, if it has its own trainable ones and no
     ansatz, and otherwise all Paulis on its embedding, so that no ansatz can do better. On phase
     and QRAC embeddings the penalties apply to the Fourier coefficients, and on others to those of
     the Paulis. The constant is free. The fit is classical and never calls an estimator.
+
+    .. math:: \min_c \; L(c) + l_1 \sum_P |c_P| + l_2 \sum_P c_P^2
 
     Args:
         qnn: The model. Its embeddings must have no weights.
@@ -68,6 +70,12 @@ def fit_convex(
         l2: Adds ``l2`` times the sum of their squares.
         max_degree: Use only Paulis on at most this many qubits.
         sample_weight: The weight of each row.
+
+    Returns:
+        The circuits, their weights and their loss.
+
+    Raises:
+        ValueError: If an argument is invalid, or the features are too many.
 
     Example:
         >>> from qiskit_boolean_vqml import EnsembleQNN
@@ -108,8 +116,8 @@ def _fit_terms(
 
     coefficients, constants = fit_linear(signs, len(varying), targets, l1, l2)
     spectra = [
-        FourierSpectrum(qnn.num_inputs, {(): constant, **dict(zip(varying, own, strict=True))})
-        for own, constant in zip(coefficients.tolist(), constants.tolist(), strict=True)
+        FourierSpectrum(qnn.num_inputs, {(): constant, **dict(zip(varying, values, strict=True))})
+        for values, constant in zip(coefficients.tolist(), constants.tolist(), strict=True)
     ]
     return observable_weights(qnn, spectra), coefficients
 

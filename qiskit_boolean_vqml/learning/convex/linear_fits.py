@@ -7,11 +7,11 @@ import scipy.linalg
 from scipy.optimize import minimize
 
 from ..._utils.arrays import Floats
-from ..._utils.limits import format_bytes
+from ..._utils.limits import format_bytes, memory_limit
 from ...engine.cpu.losses import LOSSES, Targets
 from .feature_space import TooManyFeaturesError
 
-MAX_ENTRIES = 2**28
+_BYTES_PER_ENTRY = 40  # with the solvers' working copies
 _BLOCK_ENTRIES = 2**22
 
 
@@ -34,43 +34,44 @@ def fit_linear(
     is_squared = LOSSES[targets.loss] == "squared_error"
     is_tall = is_squared and num_rows > 2 * num_features
     entries = num_features * (num_features if is_tall else num_rows)
-    if entries > MAX_ENTRIES:
+    if _BYTES_PER_ENTRY * entries > memory_limit():
         raise TooManyFeaturesError(
             f"{num_features:,} features on {num_rows:,} distinct rows need "
-            f"{format_bytes(8 * entries)}, and the limit is {format_bytes(8 * MAX_ENTRIES)}. "
-            "Pass a lower max_degree, or let BooleanRegressor or BooleanClassifier pick the terms."
+            f"{format_bytes(_BYTES_PER_ENTRY * entries)}, and the limit here is "
+            f"{format_bytes(memory_limit())}. Pass a lower max_degree, or let BooleanRegressor or "
+            "BooleanClassifier pick the terms."
         )
     if not is_squared:
         return _fit_classes(features(slice(None)), targets, l1, l2)
-    offsets = targets.values @ targets.shares
+    offsets = targets.values @ targets.sample_weight
     if not num_features:
         return np.zeros((num_outputs, 0)), offsets
     centred = targets.values.T - offsets
     prepare = _compressed if is_tall else _weighted
-    matrix, right, means = prepare(features, num_features, centred, targets.shares)
+    matrix, right, means = prepare(features, num_features, centred, targets.sample_weight)
     coefficients = _fit_squares(matrix, right, num_outputs * l1, num_outputs * l2)
     return coefficients, offsets - coefficients @ means
 
 
 def _weighted(
-    features: Callable[[slice], Floats], num_features: int, centred: Floats, shares: Floats
+    features: Callable[[slice], Floats], num_features: int, centred: Floats, sample_weight: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Return an unweighted least-squares problem with no constant, and the features' means."""
-    matrix, roots = features(slice(None)), np.sqrt(shares)[:, None]
-    means = shares @ matrix
+    matrix, roots = features(slice(None)), np.sqrt(sample_weight)[:, None]
+    means = sample_weight @ matrix
     return (matrix - means) * roots, centred * roots, means
 
 
 def _compressed(
-    features: Callable[[slice], Floats], num_features: int, centred: Floats, shares: Floats
+    features: Callable[[slice], Floats], num_features: int, centred: Floats, sample_weight: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Do as `_weighted` with at most one row per feature, reading the rows block by block."""
     gram = np.zeros((num_features, num_features))
     moments, means = np.zeros((num_features, centred.shape[1])), np.zeros(num_features)
     step = max(1024, _BLOCK_ENTRIES // num_features)
-    for start in range(0, len(shares), step):
+    for start in range(0, len(sample_weight), step):
         rows = slice(start, start + step)
-        roots = np.sqrt(shares[rows])[:, None]
+        roots = np.sqrt(sample_weight[rows])[:, None]
         block = features(rows) * roots
         gram += block.T @ block
         moments += block.T @ (centred[rows] * roots)
@@ -100,7 +101,7 @@ def _fit_classes(matrix: Floats, targets: Targets, l1: float, l2: float) -> tupl
     """Run L-BFGS-B; for a lasso, on the positive and negative parts of the coefficients."""
     num_outputs, num_features = len(targets.values), matrix.shape[1]
     signs = np.array([1.0, -1.0] if l1 else [1.0])
-    means = targets.shares @ matrix
+    means = targets.sample_weight @ matrix
 
     def unpack(point: Floats) -> tuple[Floats, Floats]:
         parts = point[num_outputs:].reshape(len(signs), num_outputs, num_features)
@@ -110,10 +111,10 @@ def _fit_classes(matrix: Floats, targets: Targets, l1: float, l2: float) -> tupl
     def cost(point: Floats) -> tuple[float, Floats]:
         coefficients, constants = unpack(point)
         loss, cotangent = targets.loss_and_cotangent(matrix @ coefficients.T + constants)
-        pull = cotangent.sum(axis=0)
-        slope = cotangent.T @ matrix - np.outer(pull, means) + 2 * l2 * coefficients
+        by_constant = cotangent.sum(axis=0)
+        gradient = cotangent.T @ matrix - np.outer(by_constant, means) + 2 * l2 * coefficients
         loss += l1 * point[num_outputs:].sum() + l2 * (coefficients**2).sum()
-        return loss, np.append(pull, np.multiply.outer(signs, slope) + l1)
+        return loss, np.append(by_constant, np.multiply.outer(signs, gradient) + l1)
 
     count = len(signs) * num_outputs * num_features
     bounds = [(None, None)] * num_outputs + [(0, None)] * count if l1 else None

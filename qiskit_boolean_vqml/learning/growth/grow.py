@@ -20,15 +20,15 @@ from .trials import PENALTIES, CrossValidation, Trial
 from .truth_tables import is_truth_table
 
 # Few, nearly unshrunk rules suit a target that obeys rules; many shrunk ones suit a diffuse one.
-SHARP = Style(ridge=0.1, relief=1.0, rarity=1.0, per_step=0.1)
-DIFFUSE = Style(ridge=1.5, relief=0.1, rarity=0.25, per_step=0.75)
-# Thresholds in a tail hold on few rows, and must not be priced out.
-DIFFUSE_ORDERED = DIFFUSE._replace(ridge=2.0, rarity=0.75)
+SHARP = Style(ridge=0.1, concavity=1.0, scaling=1.0, per_step=0.1)
+DIFFUSE = Style(ridge=1.5, concavity=0.1, scaling=0.25, per_step=0.75)
+# Thresholds in a tail hold on few rows, and must not be penalised away.
+DIFFUSE_ORDERED = DIFFUSE._replace(ridge=2.0, scaling=0.75)
 ADDITIVE = DIFFUSE._replace(ridge=10.0, max_steps=1)
 # Behind a link the main effects are large, and shrinking them would call for false interactions.
 LINKED = (
     SHARP._replace(single=0.25),
-    Style(ridge=3.0, relief=0.1, rarity=0.5, per_step=0.25, max_steps=4, single=0.5),
+    Style(ridge=3.0, concavity=0.1, scaling=0.5, per_step=0.25, max_steps=4, single=0.5),
 )
 _MAX_PARITY_SCANS = 3
 _SCANNED_THRESHOLDS = 7
@@ -108,7 +108,7 @@ def grow_polynomials(
     path = RulePath(data, space, style, best.rules, rng, best.link)
     folds = tuple(map(FoldModel, best.models, (fold.test for fold in validation.folds)))
     polynomials = _followed(path, best.steps, data)
-    if style.relief == SHARP.relief and not validation.is_solved:
+    if style.concavity == SHARP.concavity and not validation.is_solved:
         # Among nearly unshrunk rules, one below half a standard error is noise.
         least = 0.5 * math.sqrt(best.error / data.effective_size)
         polynomials = [polynomial.without_weak(data.packed, least) for polynomial in polynomials]

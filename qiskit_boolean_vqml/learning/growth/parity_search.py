@@ -109,8 +109,8 @@ def _scan(columns: Words, is_high: Words, half: int, degree: int, count: int) ->
         strength = abs(differing - half)
         if strength > strengths[weakest]:
             strengths[weakest] = strength
-            for place in range(degree):
-                best[weakest, place] = term[place] if place <= depth else END
+            for position in range(degree):
+                best[weakest, position] = term[position] if position <= depth else END
             for index in range(count):
                 if strengths[index] < strengths[weakest]:
                     weakest = index

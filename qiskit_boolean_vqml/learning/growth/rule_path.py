@@ -81,17 +81,17 @@ class RulePath:
             rate = link.derivative(score)
             norm = np.sqrt((self._weights * rate).sum()) + 1e-12
 
-            def pull_of(scores: Floats) -> Floats:
+            def residuals_of(scores: Floats) -> Floats:
                 return (target - link(scores)) * np.sqrt(np.abs(link.derivative(scores))) / norm
 
-            residual = self._weights * (start := pull_of(score))
+            residual = self._weights * (start := residuals_of(score))
             curvature = self._weights * (np.abs(rate) ** 1.5 / norm + 1e-6)
         elif self._loss == "squared_error":
             residual, curvature = self._weights * (target - score), self._weights
         else:
-            chance = expit(score)
-            residual = self._weights * (target - chance)
-            curvature = self._weights * (chance * (1 - chance) + 1e-6)
+            probability = expit(score)
+            residual = self._weights * (target - probability)
+            curvature = self._weights * (probability * (1 - probability) + 1e-6)
 
         rules, features, factors, gradients = self._working_set(output, residual, penalty)
         _, kept, constant = self.polynomials[output]
@@ -102,18 +102,22 @@ class RulePath:
         # Rounding can hide a rare rule's curvature, so rounded sums get one more unit of it.
         means = _centre(hessian, unit, 0.0 if len(planes) == 1 else unit)
         stiffness = np.abs(old) * hessian.diagonal()[:-1] / (penalty * factors)
-        absolute = penalty * factors / (1 + self._style.relief * stiffness)
+        absolute = penalty * factors / (1 + self._style.concavity * stiffness)
         squared = 2 * penalty * self._style.ridge * factors**2
-        pull = residual.sum()
-        change = _descend(hessian, gradients - means * pull, old, absolute, squared) - old
-        shift = pull / (unit * hessian[-1, -1]) - (means * change).sum()
+        total = residual.sum()
+        change = _descend(hessian, gradients - means * total, old, absolute, squared) - old
+        shift = total / (unit * hessian[-1, -1]) - (means * change).sum()
         movement = combine(features, np.append(change, shift), len(score))
 
-        def objective(stride: float) -> float:
-            moved, new = score + stride * movement, old + stride * change
+        def objective(step: float) -> float:
+            moved, new = score + step * movement, old + step * change
             if link:  # Simpson's rule gives the change in the loss
-                pulls = start + 4 * pull_of((score + moved) / 2) + pull_of(moved) if stride else 0
-                losses = (score - moved) * pulls / 6
+                residuals = (
+                    start + 4 * residuals_of((score + moved) / 2) + residuals_of(moved)
+                    if step
+                    else 0
+                )
+                losses = (score - moved) * residuals / 6
             elif self._loss == "squared_error":
                 losses = 0.5 * (moved - target) ** 2
             else:
@@ -122,16 +126,16 @@ class RulePath:
             return float((self._weights * losses).sum() + penalties.sum())
 
         before = objective(0.0) + 1e-15
-        stride = next((0.5**k for k in range(30) if objective(0.5**k) <= before), 0.0)
-        new = old + stride * change
-        self._scores[output] += stride * movement
+        step = next((0.5**k for k in range(30) if objective(0.5**k) <= before), 0.0)
+        new = old + step * change
+        self._scores[output] += step * movement
         used = new != 0
-        self.polynomials[output] = Polynomial(rules[used], new[used], constant + stride * shift)
+        self.polynomials[output] = Polynomial(rules[used], new[used], constant + step * shift)
 
     def _working_set(
         self, output: int, residual: Floats, penalty: float
     ) -> tuple[Rules, Words, Floats, Floats]:
-        """Return the rules in use, then the candidates that are about to pay for themselves."""
+        """Return the rules in use, then the candidates that are about to become non-zero."""
         search, active = self._search, self.polynomials[output].rules
         count = max(_MIN_NEW_RULES, len(active) // 2)
         candidates, self._frontiers[output] = search.propose(
@@ -146,11 +150,11 @@ class RulePath:
         factors, gradients = search.penalty_factors(rules, counts), feature_sums(features, residual)
         # Of rules that agree on every row, only the one in use or the shortest may enter.
         _, first = np.unique(fingerprints(features, search.columns[-1]), return_index=True)
-        merits = np.zeros(len(rules))
-        merits[first] = (np.abs(gradients - residual.mean() * counts) / factors)[first]
-        merits[: len(active)] = np.inf
-        chosen = np.argsort(-merits, kind="stable")[: len(active) + count]
-        chosen = chosen[merits[chosen] > 0.9 * penalty]
+        violations = np.zeros(len(rules))
+        violations[first] = (np.abs(gradients - residual.mean() * counts) / factors)[first]
+        violations[: len(active)] = np.inf
+        chosen = np.argsort(-violations, kind="stable")[: len(active) + count]
+        chosen = chosen[violations[chosen] > 0.9 * penalty]
         return rules[chosen], features[chosen], factors[chosen], gradients[chosen]
 
 
@@ -179,9 +183,9 @@ def _descend(
         largest = 0.0
         for j in range(len(values)):
             row = hessian[j]
-            pull = gradients[j] + row[j] * values[j]
-            size = max(abs(pull) - absolute[j], 0.0) / (row[j] + squared[j])
-            new = size if pull > 0 else -size
+            partial = gradients[j] + row[j] * values[j]
+            size = max(abs(partial) - absolute[j], 0.0) / (row[j] + squared[j])
+            new = size if partial > 0 else -size
             change = new - values[j]
             if change != 0:
                 values[j] = new

@@ -35,16 +35,16 @@ class Style(NamedTuple):
 
     Attributes:
         ridge: The squared penalty relative to the absolute one. It spreads weight over like rules.
-        relief: How fast a rule's absolute penalty fades as its coefficient grows.
-        rarity: The power of a rule's standard deviation in its penalty; 1 standardises the rules.
+        concavity: How fast a rule's absolute penalty fades as its coefficient grows (log penalty).
+        scaling: The power of a rule's standard deviation in its penalty; 1 standardises the rules.
         per_step: The extra penalty for each step after the first.
         max_steps: The most bits in a rule that the search builds; 1 gives an additive model.
         single: The factor on the penalty of a rule of one bit.
     """
 
     ridge: float
-    relief: float
-    rarity: float
+    concavity: float
+    scaling: float
     per_step: float
     max_steps: int = MAX_GROWN_STEPS
     single: float = 1.0
@@ -97,7 +97,7 @@ class RuleSearch:
         )
         self._dither = 0.999 * rng.random(self.num_rows)
         fraction = np.linspace(0, 1, self.num_rows + 1)
-        self._spread = 0.5 * (4 * fraction * (1 - fraction)) ** (style.rarity / 2)
+        self._spread = 0.5 * (4 * fraction * (1 - fraction)) ** (style.scaling / 2)
         self._spread[[0, -1]] = np.inf  # a constant is never worth adding
         self._literals = np.full((2, self.num_bits, space.max_degree), END)
         self._literals[:, :, 0] = 3 * np.arange(self.num_bits) + np.array([[AND], [AND_NOT]])

@@ -26,13 +26,13 @@ def variational_ensemble(
     exclusive: Sequence[Sequence[int]],
     rng: np.random.Generator,
 ) -> tuple[EnsembleQNN, Floats, Floats]:
-    """Return an ensemble that can express the spectra, random weights, and their prices.
+    """Return an ensemble that can express the spectra, random weights, and penalty factors.
 
     Each qubit starts out measured near the axis of one bit. A QRAC qubit also holds bits that
     exclude that one, if there are any, which training can turn towards.
 
-    A price is a weight's share of a ridge penalty: none for an angle, and for a Z string the
-    inverse size of the term it starts out reading. At equal prices, the few terms that matter
+    Each weight has a factor in a ridge penalty: none for an angle, and for a Z string the
+    inverse size of the term it starts out reading. With equal factors, the few terms that matter
     would be lost among the 2^d of each member.
     """
     code = as_embedding(embedding)
@@ -40,9 +40,9 @@ def variational_ensemble(
     # A bit fills its qubit, or lies on the last axis beside those that exclude it.
     turns = np.array([code.readout_angles(), code.readout_angles(slice(-1, None))])
     mates = {
-        bit: (group[place - 2], group[place - 1], bit)
+        bit: (group[index - 2], group[index - 1], bit)
         for group in exclusive
-        for place, bit in enumerate(group)
+        for index, bit in enumerate(group)
     }
 
     @cache
@@ -55,26 +55,26 @@ def variational_ensemble(
         diagonal = TrainableObservable(pauli_list(np.array(strings)))
         return LinearQNN(code.circuit(capacity * width), default_ansatz(width, 1), diagonal)
 
-    members, outputs, weights, prices = [], [], [], []
+    members, outputs, weights, factors = [], [], [], []
     for output, spectrum in enumerate(spectra):
         sizes = {term: abs(value) for term, value in spectrum.terms.items() if term}
         least = _LEAST_SIZE * max(sizes.values(), default=1.0)
         sizes[()] = np.inf
         for term in _maximal_terms(spectrum) or [(0,)]:
-            columns = [one for bit in term for one in mates.get(bit, (bit,) * 3)[-capacity:]]
+            columns = [mate for bit in term for mate in mates.get(bit, (bit,) * 3)[-capacity:]]
             member = model(len(term)).with_bits(columns, num_bits)
             spreads = np.where(member.observable_mask, _COEFFICIENT_SPREAD, _ANGLE_SPREAD)
             start = rng.normal(0, spreads)
             start[: 2 * len(term)] += turns[[int(bit in mates) for bit in term]].T.ravel()
-            price = np.zeros(len(start))
-            price[member.observable_mask] = [
+            member_factors = np.zeros(len(start))
+            member_factors[member.observable_mask] = [
                 1 / (least + sizes.get(part, 0.0)) for part in _parts(term)
             ]
-            prices.append(price)
+            factors.append(member_factors)
             members.append(member)
             outputs.append([output])
             weights.append(start)
-    return EnsembleQNN(members, outputs=outputs), np.concatenate(weights), np.concatenate(prices)
+    return EnsembleQNN(members, outputs=outputs), np.concatenate(weights), np.concatenate(factors)
 
 
 def _parts(term: Term) -> list[Term]:

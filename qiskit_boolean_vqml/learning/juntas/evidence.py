@@ -32,11 +32,13 @@ def confidence_score(tables: Tables, bits: Subset) -> float:
     kept = without_each(bits)
     errors = np.array([tables.errors_with_one_more(others) for others in kept])
     errors[range(len(bits)), bits] = np.inf
-    own, odds = (tables.residuals(bits) ** 2).sum(axis=1), 0.0
+    current, odds = (tables.residuals(bits) ** 2).sum(axis=1), 0.0
     for flat in np.argsort(errors, axis=None)[: min(_RIVALS, np.isfinite(errors).sum())].tolist():
-        place, bit = divmod(flat, tables.num_bits)
+        index, bit = divmod(flat, tables.num_bits)
         # Row by row, so that a rival that loses on a single row stays in the running.
-        lead = tables.shares * ((tables.residuals((*kept[place], bit)) ** 2).sum(axis=1) - own)
+        lead = tables.sample_weight * (
+            (tables.residuals((*kept[index], bit)) ** 2).sum(axis=1) - current
+        )
         score = lead.sum() / (np.linalg.norm(lead) + 1e-9 / tables.size)
         odds += special.ndtr(-score) / max(special.ndtr(score), 1e-300)
     return float((1 - chance_of_idle_bits(tables, bits)) / (1 + odds))
@@ -70,7 +72,7 @@ def verdict(tables: Tables, bits: Subset, seed: int) -> Verdict:
         return Verdict(True, "there are no other bits")
     residuals = tables.residuals(bits)
     if residuals.any():
-        weighted = tables.shares[:, None] * tables.main_directions(residuals)
+        weighted = tables.sample_weight[:, None] * tables.main_directions(residuals)
         for test in (_further_bit, _bit_of_exceptions):
             if (bit := test(tables, bits, weighted)) is not None:
                 return Verdict(False, f"y also depends on bit {bit}")
@@ -100,11 +102,11 @@ def _further_bit(tables: Tables, bits: Subset, weighted: Floats) -> int | None:
     """Look for a bit that tracks the residuals within the cells, by a chi-squared score test."""
     cells, p_values = tables.cells(bits), []
     for column in weighted.T:
-        values = np.column_stack([np.ones(len(cells)), tables.shares, column, column**2])
+        values = np.column_stack([np.ones(len(cells)), tables.sample_weight, column, column**2])
         sums = sums_by_bit(tables.rows, cells, 2 ** len(bits), values)
-        _, shares, scores, squares = sums[:, :, :-1].transpose(1, 0, 2)
+        _, weights, scores, squares = sums[:, :, :-1].transpose(1, 0, 2)
         count, share, _, square = sums[:, :, -1:].transpose(1, 0, 2)
-        mean = ratio_or_zero(shares, share)
+        mean = ratio_or_zero(weights, share)
         # Either variance alone is too small when both the bit and large residuals are rare.
         shuffled = square * mean * (1 - mean) * ratio_or_zero(count, count - 1)
         variance = np.maximum(shuffled, squares * (1 - 2 * mean) + square * mean**2)

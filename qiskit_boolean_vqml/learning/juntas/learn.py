@@ -125,6 +125,9 @@ def learn_junta(
         progress: Whether to show a bar for them; by default after two seconds, in a terminal.
         n_jobs: The number of joblib workers for them.
 
+    Returns:
+        The bits, the model, and whether the data is a junta of them.
+
     Warns:
         NotAJuntaWarning: If the data is not a k-junta on the best bits found.
 

@@ -48,7 +48,7 @@ def residual_terms(tables: Tables, bits: Subset, max_degree: int, seed: int) -> 
     residuals = tables.residuals(bits)
     if not residuals.any():
         return []
-    columns = tables.shares * tables.main_directions(residuals).T
+    columns = tables.sample_weight * tables.main_directions(residuals).T
     scan = partial(strong_terms, tables.rows, count=16, max_degree=max_degree, seed=seed)
     found = [scan(column) for column in columns]
     if not bits and tables.size >= _LONG_SCAN_ROWS and not any(map(_has_lead, found, columns)):
@@ -63,7 +63,7 @@ def _has_lead(terms: dict[Subset, float], column: Floats) -> bool:
 
 def without_each(bits: Subset) -> list[Subset]:
     """Return the sets that lack one of ``bits``, in order."""
-    return [bits[:place] + bits[place + 1 :] for place in range(len(bits))]
+    return [bits[:index] + bits[index + 1 :] for index in range(len(bits))]
 
 
 def _joined(bits: Subset, more: Subset) -> Subset:
@@ -75,7 +75,7 @@ def _after_exchanges(tables: Tables, bits: Subset) -> Subset:
     while True:
         kept = without_each(bits)
         errors = np.array([tables.errors_with_one_more(others) for others in kept])
-        place, bit = divmod(int(errors.argmin()), tables.num_bits)
-        if errors[place, bit] >= errors[0, bits[0]] * (1 - 1e-9):
+        index, bit = divmod(int(errors.argmin()), tables.num_bits)
+        if errors[index, bit] >= errors[0, bits[0]] * (1 - 1e-9):
             return bits
-        bits = _joined(kept[place], (bit,))
+        bits = _joined(kept[index], (bit,))

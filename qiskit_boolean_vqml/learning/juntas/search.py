@@ -129,7 +129,7 @@ def _select(qnn: JuntaQNN, tables: Tables, start: Floats, steps: int) -> Subset:
         qnn,
         tables.rows,
         _targets(tables),
-        sample_weight=tables.shares,
+        sample_weight=tables.sample_weight,
         initial_weights=start,
         l2=_L2,
         max_iter=steps,

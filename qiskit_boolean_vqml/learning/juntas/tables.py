@@ -19,26 +19,28 @@ class Tables:
 
     Attributes:
         rows: The inputs.
-        shares: Each row's weight; they sum to 1.
+        sample_weight: Each row's weight; they sum to 1.
         centred: The targets less their mean, scaled to a total variance of 1 (or all zero).
         size: The effective number of rows, which copies and unequal weights lower.
     """
 
     def __init__(self, data: Dataset) -> None:
-        self.rows, self.shares = data.bits, data.weights / data.weights.sum()
+        self.rows, self.sample_weight = data.bits, data.weights / data.weights.sum()
         self.num_bits = self.rows.shape[1]
         self.size = data.effective_size
         self._targets = data.targets
         shifted = data.targets - data.targets[0]  # exactly zero for a constant target
         shifted /= np.abs(shifted).max() or 1.0
-        centred = shifted - np.average(shifted, axis=0, weights=self.shares)
+        centred = shifted - np.average(shifted, axis=0, weights=self.sample_weight)
         self.centred = centred / (self.mean_square(centred) ** 0.5 or 1.0)
         self.is_constant = not self.centred.any()
-        self._summands = np.column_stack([self.shares, self.shares[:, None] * self.centred])
+        self._summands = np.column_stack(
+            [self.sample_weight, self.sample_weight[:, None] * self.centred]
+        )
 
     def mean_square(self, values: Floats) -> float:
         """Return the weighted mean over rows of the sum of squares over columns."""
-        return float((self.shares[:, None] * values**2).sum())
+        return float((self.sample_weight[:, None] * values**2).sum())
 
     def cells(self, bits: Subset) -> Indices:
         """Return each row's place in the truth table of ``bits``."""
@@ -49,7 +51,7 @@ class Tables:
 
         A cell with no rows takes the mean of its filled neighbours, which differ in one bit.
         """
-        totals = _totals(self.cells(bits), 2 ** len(bits), self.shares, self._targets)
+        totals = _totals(self.cells(bits), 2 ** len(bits), self.sample_weight, self._targets)
         known = totals[:, 0] > 0
         table = ratio_or_zero(totals[:, 1:], totals[:, :1])
         while not known.all():
@@ -62,13 +64,13 @@ class Tables:
     def residuals(self, bits: Subset) -> Floats:
         """Return what the table of ``bits`` leaves of ``centred``."""
         cells = self.cells(bits)
-        totals = _totals(cells, 2 ** len(bits), self.shares, self.centred)
+        totals = _totals(cells, 2 ** len(bits), self.sample_weight, self.centred)
         residuals = self.centred - ratio_or_zero(totals[:, 1:], totals[:, :1])[cells]
         return np.where(np.abs(residuals) < 1e-9, 0.0, residuals)
 
     def unexplained(self, bits: Subset) -> tuple[float, int]:
         """Return the share of the variance that ``bits`` leave, and how many cells have rows."""
-        totals = _totals(self.cells(bits), 2 ** len(bits), self.shares, self.centred)
+        totals = _totals(self.cells(bits), 2 ** len(bits), self.sample_weight, self.centred)
         explained = ratio_or_zero(totals[:, 1:] ** 2, totals[:, :1]).sum()
         return max(0.0, 1 - float(explained)), int(np.count_nonzero(totals[:, 0]))
 
@@ -93,7 +95,7 @@ class Tables:
         """Return (rows, outputs) values as a few columns, which bounds the cost of a search."""
         if values.shape[1] == 1:
             return values
-        variances, axes = np.linalg.eigh(values.T @ (self.shares[:, None] * values))
+        variances, axes = np.linalg.eigh(values.T @ (self.sample_weight[:, None] * values))
         return values @ axes[:, variances >= 1e-9 * variances[-1]][:, -_MAIN_DIRECTIONS:]
 
     def _error(self, unexplained: float | Floats, filled: int | Floats) -> Floats:
@@ -107,8 +109,8 @@ def cells_of(rows: Bits, bits: Subset) -> Indices:
     return row_numbers(rows[:, list(bits)])
 
 
-def _totals(cells: Indices, num_cells: int, shares: Floats, values: Floats) -> Floats:
-    columns = [shares, *(shares * values.T)]
+def _totals(cells: Indices, num_cells: int, sample_weight: Floats, values: Floats) -> Floats:
+    columns = [sample_weight, *(sample_weight * values.T)]
     return np.column_stack([np.bincount(cells, column, num_cells) for column in columns])
 
 

@@ -4,11 +4,11 @@ import copy
 import inspect
 import math
 import os
-import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,6 @@ from ..._utils.checks import as_weights, fixed_seed
 from .cost import TrainingCost
 from .monitor import Monitor
 
-_GENERATOR_MODULES = ("qiskit_algorithms.utils", "qiskit_machine_learning.utils")
 _generators_lock = threading.RLock()
 _SPSA_STEP, _SPSA_AVERAGING = 0.5, 0.9
 _SPSA_WIDTH = {True: 0.2, False: 0.02}  # with shots a difference must stand out from the noise
@@ -33,7 +32,7 @@ def minimize_with(
     rng: np.random.Generator,
 ) -> Floats:
     """Return the optimizer's answer. Each new point that it evaluates is one step."""
-    if is_a(optimizer, "SPSA"):
+    if is_spsa(optimizer):
         optimizer = copy.copy(optimizer)
         if cost.num_batches > 1:
             # SPSA subtracts pairs of values, which must come in one call to see the same rows.
@@ -44,26 +43,50 @@ def minimize_with(
     minimize = getattr(optimizer, "minimize", optimizer)
     functions = _Functions(cost, monitor, len(start))
     accepted = inspect.signature(minimize).parameters
-    takes_any = any(one.kind is one.VAR_KEYWORD for one in accepted.values())
+    takes_any = any(given.kind is given.VAR_KEYWORD for given in accepted.values())
     # Given no bounds, P_BFGS takes every weight for an angle and keeps it within 2 pi.
-    bounds = [(None, None)] * len(start) if is_a(optimizer, "P_BFGS") else None
+    is_parallel = isinstance(optimizer, tuple(library.parallel_bfgs for library in _libraries()))
+    bounds = [(None, None)] * len(start) if is_parallel else None
     offered = {"jac": functions.gradient, "bounds": bounds}
-    options = {name: one for name, one in offered.items() if takes_any or name in accepted}
+    options = {name: value for name, value in offered.items() if takes_any or name in accepted}
     with _seeded_generators(fixed_seed(rng)):
         answer = minimize(functions.value, start.copy(), **options)
     return as_weights(getattr(answer, "x", answer), len(start), "the optimizer's result")
 
 
-def is_a(optimizer: Any, name: str) -> bool:
-    """Go by name, as qiskit-algorithms and qiskit-machine-learning each have their own class."""
-    return any(kind.__name__ == name for kind in type(optimizer).__mro__)
+class _Library(NamedTuple):
+    """What is treated specially in qiskit-algorithms, or in its copy in qiskit-machine-learning."""
+
+    spsa: type
+    parallel_bfgs: type
+    random_globals: Any
+
+
+@cache
+def _libraries() -> list[_Library]:
+    from qiskit_algorithms import optimizers, utils
+
+    found = [_Library(optimizers.SPSA, optimizers.P_BFGS, utils.algorithm_globals)]
+    with suppress(ImportError):  # an optional extra
+        from qiskit_machine_learning import optimizers as copies
+        from qiskit_machine_learning.utils import algorithm_globals
+
+        found.append(_Library(copies.SPSA, copies.P_BFGS, algorithm_globals))
+    return found
+
+
+def is_spsa(optimizer: Any) -> bool:
+    """Whether it is Qiskit's SPSA."""
+    if isinstance(optimizer, str):
+        return False
+    return isinstance(optimizer, tuple(library.spsa for library in _libraries()))
 
 
 def _schedule_spsa(spsa: Any, units: Floats, first_width: float, monitor: Monitor) -> None:
     """Give each weight steps of a bounded size that shrinks to zero.
 
-    SPSA's own calibration divides by the slope at the start. That suits angles, on which a loss
-    is bounded, but the slope of a small trainable observable is small, and its weights diverge.
+    SPSA's own calibration divides by the gradient at the start. That suits angles, on which a loss
+    is bounded, but the gradient of a small trainable observable is small, and its weights diverge.
     """
     steps = np.arange(spsa.maxiter)
     widths = first_width / (1 + steps) ** 0.101  # Spall's exponent
@@ -73,8 +96,8 @@ def _schedule_spsa(spsa: Any, units: Floats, first_width: float, monitor: Monito
         mean_square = 0.0
         for count, (width, length) in enumerate(zip(widths, lengths, strict=True), 1):
             # SPSA asks for a rate just after it has evaluated its pairs of points.
-            slope = (monitor.history[-1] - monitor.history[-2]) / (2 * width)
-            mean_square += (1 - _SPSA_AVERAGING) * (slope * slope - mean_square)
+            derivative = (monitor.history[-1] - monitor.history[-2]) / (2 * width)
+            mean_square += (1 - _SPSA_AVERAGING) * (derivative * derivative - mean_square)
             typical = math.sqrt(mean_square / (1 - _SPSA_AVERAGING**count))
             yield units * units * (length / typical if typical else 0.0)
 
@@ -136,8 +159,8 @@ class _Functions:
 def _seeded_generators(seed: int) -> Iterator[None]:
     """Seed the global generators that Qiskit's optimizers draw from, and then put them back."""
     with _generators_lock:
-        loaded = [sys.modules[name] for name in _GENERATOR_MODULES if name in sys.modules]
-        saved = [(one.algorithm_globals, dict(vars(one.algorithm_globals))) for one in loaded]
+        holders = [library.random_globals for library in _libraries()]
+        saved = [(holder, dict(vars(holder))) for holder in holders]
         try:
             for holder, _ in saved:
                 holder.random_seed = seed

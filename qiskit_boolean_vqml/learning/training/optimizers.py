@@ -34,11 +34,11 @@ def lbfgs(cost: TrainingCost, weights: Floats, units: Floats, monitor: Monitor, 
     earlier, earlier_gradient = weights, gradient
     count = slow = 0
     while slow < _SLOW_STEPS:
-        direction, slope = _direction(
+        direction, derivative = _direction(
             moves, changes, curvatures, count, metric, weights, earlier, gradient, earlier_gradient
         )
-        monitor.require_finite(slope, "gradient")
-        found = _line_search(cost, monitor, weights, loss, direction, slope)
+        monitor.require_finite(derivative, "gradient")
+        found = _line_search(cost, monitor, weights, loss, direction, derivative)
         if found is None:
             return
         earlier, earlier_gradient, earlier_loss = weights, gradient, loss
@@ -54,27 +54,27 @@ def _line_search(
     start: Floats,
     loss: float,
     direction: Floats,
-    slope: float,
+    derivative: float,
 ) -> tuple[Floats, float, Floats] | None:
     """Return a point that meets the weak Wolfe conditions, or failing that any lower one."""
     short, long, length = 0.0, math.inf, 1.0
     found = None
     for _ in range(_LINE_SEARCH_TRIALS):
-        if -slope * length <= 1e-15 * loss:
+        if -derivative * length <= 1e-15 * loss:
             break
         weights = start + direction if length == 1.0 else start + length * direction
         value, gradient = cost(weights)
         monitor.require_finite(value)
-        if value <= loss + _SUFFICIENT_DECREASE * length * slope:
+        if value <= loss + _SUFFICIENT_DECREASE * length * derivative:
             found, short = (weights, value, gradient), length
-            if _dot(gradient, direction) >= _CURVATURE * slope:
+            if _dot(gradient, direction) >= _CURVATURE * derivative:
                 break
         else:
             long = length
         if short:
             length = min(4 * short, (short + long) / 2)
         else:  # the minimum of the parabola through what is known
-            length *= max(0.1, -slope * length / (2 * (value - loss - slope * length)))
+            length *= max(0.1, -derivative * length / (2 * (value - loss - derivative * length)))
     return found
 
 
@@ -99,7 +99,7 @@ def _direction(
     gradient: Floats,
     earlier_gradient: Floats,
 ) -> tuple[Floats, float]:
-    """Remember step number ``count``; return the two-loop direction and the slope along it."""
+    """Remember step number ``count``; return the two-loop direction and the derivative along it."""
     size, newest = len(weights), count % _MEMORY
     direction, scales = np.empty(size), np.empty(_MEMORY)
     gradient_norm = change_norm = 0.0
@@ -168,9 +168,9 @@ def _adam_step(
     """Update the moments; return the next weights and the sum of the mean squares."""
     total = 0.0
     for index in range(len(weights)):
-        slope = gradient[index] * units[index]
-        mean[index] += (1 - _MOMENTUM) * (slope - mean[index])
-        mean_square[index] += (1 - _AVERAGING) * (slope * slope - mean_square[index])
+        derivative = gradient[index] * units[index]
+        mean[index] += (1 - _MOMENTUM) * (derivative - mean[index])
+        mean_square[index] += (1 - _AVERAGING) * (derivative * derivative - mean_square[index])
         total += mean_square[index]
     rate *= math.sqrt(1 - _AVERAGING**count) / (1 - _MOMENTUM**count)
     floor = 1e-6 * math.sqrt(total) + 1e-300  # a weight with no effect must not follow rounding

@@ -15,7 +15,7 @@ from ..._utils.arrays import Floats
 from ...networks.base import QNN
 from ..dataset import Dataset
 from .cost import TrainingCost
-from .external_optimizers import is_a, minimize_with
+from .external_optimizers import is_spsa, minimize_with
 from .monitor import Callback, Monitor, Progress, StopTraining
 from .optimizers import adam, lbfgs
 
@@ -140,7 +140,7 @@ class Job:
         targets = self.data.targets
         size, spread = np.abs(targets).mean(), np.abs(targets - targets.mean(axis=0)).mean()
         # L-BFGS finds an offset in one line search, but ADAM and SPSA have to walk there.
-        walks = self.optimizer == "adam" or is_a(self.optimizer, "SPSA")
+        walks = self.optimizer == "adam" or is_spsa(self.optimizer)
         return float(spread if not walks and spread > 1e-9 * size else size or 1.0)
 
     def _result(self, monitor: Monitor, reason: str) -> TrainingResult:

@@ -79,6 +79,9 @@ def train(
             process. With a callback or an estimator, which other processes cannot share, all
             restarts take turns here.
 
+    Returns:
+        The best weights, with their loss and the run's history.
+
     Raises:
         FloatingPointError: If the loss or its gradient is not finite.
 
