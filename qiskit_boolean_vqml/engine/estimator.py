@@ -19,8 +19,10 @@ from scipy import sparse
 
 from .._utils.arrays import Bits, Floats, Indices, Seed, broadcast_indices
 from .._utils.checks import as_reals
+from .._utils.circuits import flatten
 from .._utils.paulis import sparse_terms
 from .expectations import paired_expectations
+from .frontend.noise import ModelNoise
 from .frontend.reader import read_circuit, with_readout_error
 from .frontend.tape import Tape
 from .primitive import CheckedPub, EnginePrimitive, FinishedJob, run_by_circuit
@@ -39,8 +41,8 @@ class FastEstimator(EnginePrimitive, BaseEstimatorV2):
     placed on it runs on the engine itself, with adjoint gradients.
 
     Args:
-        noise_model: An Aer ``NoiseModel``, which is read now. Errors attach to instructions by
-            name or label and by qubits, as in Aer.
+        noise_model: An Aer ``NoiseModel``, not to be edited afterwards. Errors attach to
+            instructions by name or label and by qubits, as in Aer.
         readout_error: Whether to read each Pauli through its qubits' readout errors, as a device
             does without mitigation. Aer's estimator does not.
         default_precision: The standard deviation of Gaussian noise for pubs that set none.
@@ -80,7 +82,17 @@ class FastEstimator(EnginePrimitive, BaseEstimatorV2):
 
         :meta private:
         """
-        return self._as_measured(read_circuit(circuit, inputs, weights, self._noise))
+        self._check(circuit)
+        tape, noise = read_circuit(circuit, inputs, weights, self._noise), self._noise
+        if isinstance(noise, ModelNoise) and noise.is_local and not tape.has_channels:
+            gates = {gate.name for gate in flatten(circuit) if len(gate.qubits) == 1}
+            if circuit.layout is None and (foreign := sorted(gates - noise.basis_gates)):
+                raise ValueError(
+                    f"No error of noise_model applies to this model, whose gates {foreign} are not "
+                    "among its basis gates. Pass a pass_manager to on(), or use "
+                    "FastEstimator.from_backend, which transpiles."
+                )
+        return self._as_measured(tape)
 
     def run(
         self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None

@@ -17,6 +17,8 @@ from .frontend.noise import ModelNoise, Noise, TargetNoise
 from .frontend.reader import read_circuit
 from .frontend.tape import Tape
 
+_NOT_GATES = {"barrier", "global_phase", "kraus", "quantum_channel"}
+
 
 class CheckedPub(NamedTuple):
     """A pub: one that is like it in all but its parameter values, and those."""
@@ -89,13 +91,17 @@ class EnginePrimitive:
         self._rng = np.random.default_rng([seed, 1])  # not the stream that draws the weights
         return seed
 
+    def _check(self, circuit: QuantumCircuit) -> None:
+        """Refuse a circuit that would miss the backend's noise."""
+        if self._target is not None and self._noise is not None:
+            _check_transpiled(circuit, self._target)
+
     def _tapes(
         self, circuit: QuantumCircuit, rows: Floats, measurements: dict[Clbit, int] | None = None
     ) -> Iterator[tuple[Tape, slice, Floats]]:
         """Yield tapes, with the range of the rows that each serves and its inputs there."""
         rows = as_reals(rows, "parameter values")
-        if self._target is not None and self._noise is not None:
-            _check_transpiled(circuit, self._target)
+        self._check(circuit)
         try:
             tape = read_circuit(circuit, circuit.parameters, (), self._noise, measurements)
         except NeedsValuesError:  # some gates are defined only by their matrix
@@ -146,7 +152,7 @@ def _check_transpiled(circuit: QuantumCircuit, target: Target) -> None:
             "Use a larger backend."
         )
     index_of = {qubit: index for index, qubit in enumerate(circuit.qubits)}
-    gates = {(gate.name, gate.qubits) for gate in circuit.data if gate.is_standard_gate()}
+    gates = {(gate.name, gate.qubits) for gate in circuit.data if gate.name not in _NOT_GATES}
     for name, qubits in gates:
         if not target.instruction_supported(name, wires := tuple(map(index_of.get, qubits))):
             raise ValueError(

@@ -31,7 +31,8 @@ class FastSampler(EnginePrimitive, BaseSamplerV2):
     their qubits.
 
     Args:
-        noise_model: An Aer ``NoiseModel``, which is read now. Its readout errors apply too.
+        noise_model: An Aer ``NoiseModel``, as for :class:`FastEstimator`. Its readout errors
+            apply too.
         default_shots: The shots of pubs that set none.
         seed: Fixes the shots, which are fresh for every parameter set, pub and call.
 

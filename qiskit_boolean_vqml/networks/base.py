@@ -208,7 +208,8 @@ class QNN(Immutable):
 
         where :math:`O_{mB}` is the part of member :math:`m`'s observable that is read in the
         measurement basis :math:`B`. With N shots a circuit, the standard error is
-        :math:`\sigma / \sqrt{N}`. It includes a :class:`FastEstimator`'s noise, and calls no other.
+        :math:`\sigma / \sqrt{N}`. The engine computes it, with the noise of a
+        :class:`FastEstimator`; for another estimator's, use ``forward(..., return_std=True)``.
 
         Args:
             input_data: Rows of 0/1, shaped (rows, inputs).

@@ -74,6 +74,9 @@ def test_an_error_on_measure_comes_before_it():
     model.add_all_qubit_quantum_error(aer.pauli_error([("X", 0.2), ("I", 0.8)]), "measure")
     circuit.measure_all()
     assert_drawn_from(sample(circuit, FastSampler(model, seed=0)).meas, np.array([0.8, 0.2]))
+    circuit.measure_all()
+    with pytest.raises(ValueError, match="twice"):
+        sample(circuit, FastSampler(model))
 
 
 def test_registers_shapes_and_metadata_are_those_of_statevector_sampler():

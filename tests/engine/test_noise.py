@@ -8,6 +8,7 @@ from qiskit.quantum_info import PauliList, SparseObservable, SparsePauliOp
 from qiskit.transpiler import generate_preset_pass_manager
 from qiskit_aer import AerSimulator
 from qiskit_aer import noise as aer
+from qiskit_aer.primitives import EstimatorV2
 from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeKolkataV2, FakeManilaV2
 
 from qiskit_boolean_vqml import FastEstimator, LinearQNN, QRACEmbedding
@@ -18,6 +19,7 @@ from qiskit_boolean_vqml.engine.plans.planner import planner_for
 from tests.random_noise import (
     density_matrices,
     noisy_values,
+    random_kraus,
     random_noise_model,
     random_noisy_circuit,
     read_out,
@@ -64,8 +66,6 @@ def test_a_fully_depolarising_channel_leaves_the_gradients_around_it_right(name)
     qnn = LinearQNN(QRACEmbedding(12), ansatz, observable)
     rows, weights = np.eye(12, dtype=int)[:2], qnn.initial_weights(0)
     options = {"backend_options": {"method": "density_matrix", "noise_model": model}}
-    from qiskit_aer.primitives import EstimatorV2
-
     expected = qnn.on(EstimatorV2(options=options)).backward(rows, weights)[1]
     found = qnn.on(FastEstimator(noise_model=model)).backward(rows, weights)[1]
     assert np.abs(expected).max() > 0.01
@@ -161,3 +161,36 @@ def test_gates_that_a_backend_lacks_are_not_taken_for_noiseless():
 def test_bad_noise_is_named(build, error, words):
     with pytest.raises(error, match=words):
         build()
+
+
+def test_composite_gates_and_foreign_pass_managers_do_not_escape_a_backends_noise():
+    estimator = FastEstimator.from_backend(FakeManilaV2())
+    circuit, inner = QuantumCircuit(2), QuantumCircuit(2, name="block")
+    inner.cx(0, 1)
+    circuit.append(inner.to_gate(), [0, 1])
+    with pytest.raises(ValueError, match="no gate 'block'"):
+        values_on(estimator, circuit, "ZZ")
+    qnn, manager = LinearQNN(QRACEmbedding(3)), generate_preset_pass_manager(basis_gates=["u"])
+    with pytest.raises(ValueError, match="no gate 'u'"):
+        qnn.on(estimator, pass_manager=manager).forward([0, 0, 0], [0, 1])
+    untranspiled = qnn.on(FastEstimator(noise_model=aer.NoiseModel.from_backend(FakeManilaV2())))
+    with pytest.raises(ValueError, match=r"No error.*pass_manager"):
+        untranspiled.forward([0, 0, 0], [0, 1])
+    plain, labelled = QuantumCircuit(1), QuantumCircuit(1)
+    plain.x(0)
+    labelled.x(0, label="mine")
+    assert values_on(estimator, labelled, "Z") == values_on(estimator, plain, "Z") > -1
+
+
+def test_lindblad_errors_pauli_gates_barriers_and_noisy_delays_are_as_on_aer():
+    model, rng = aer.NoiseModel(), np.random.default_rng(0)
+    model.add_all_qubit_quantum_error(aer.PauliLindbladError(["XI", "YZ"], [0.1, 0.2]), "cx")
+    model.add_all_qubit_quantum_error(aer.depolarizing_error(0.3, 2), ["XY", "barrier"])
+    model.add_all_qubit_quantum_error(aer.kraus_error(random_kraus(rng, 1).data), "delay")
+    circuit = efficient_su2(2, reps=1).assign_parameters(rng.normal(size=8))
+    circuit.pauli("XY", [0, 1])
+    circuit.barrier()
+    circuit.delay(10, [0, 1])
+    paulis = random_paulis(rng, 2, 10)
+    found = values_on(FastEstimator(noise_model=model), circuit, list(paulis))
+    np.testing.assert_allclose(found, noisy_values(circuit, [], [[]], paulis, model)[0], atol=1e-7)

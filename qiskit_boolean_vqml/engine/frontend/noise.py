@@ -7,8 +7,8 @@ from functools import lru_cache, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from qiskit.circuit import CircuitInstruction, QuantumCircuit
 from qiskit.circuit import Gate as QiskitGate
-from qiskit.circuit import QuantumCircuit
 from qiskit.circuit.library import PauliGate, get_standard_gate_name_mapping
 from qiskit.quantum_info import PTM, Kraus, SuperOp
 from qiskit.transpiler import Target
@@ -40,6 +40,10 @@ class Noise(ABC):
     """
 
     names: frozenset[str]
+
+    def name_of(self, instruction: CircuitInstruction) -> str:
+        """Return the name under which an instruction's error is found."""
+        return str(instruction.name)
 
     def __init__(self) -> None:
         self._channels: dict[tuple[str, Qubits], list[Gate]] = {}
@@ -120,7 +124,7 @@ class TargetNoise(Noise):
 
 
 class ModelNoise(Noise):
-    """The errors that an Aer ``NoiseModel`` has when this is made."""
+    """The errors of an Aer ``NoiseModel``."""
 
     def __init__(self, noise_model: Any) -> None:
         from qiskit_aer.noise import NoiseModel
@@ -131,7 +135,7 @@ class ModelNoise(Noise):
                 "For a backend's own noise, use from_backend(backend)."
             )
         super().__init__()
-        self._model = noise_model
+        self._model, self.basis_gates = noise_model, frozenset(noise_model.basis_gates)
         self._errors: dict[tuple[str, Qubits | None], dict[str, Any]] = {}
         for error in noise_model.to_dict()["errors"]:
             is_readout = error["type"] == "roerror"
@@ -147,6 +151,17 @@ class ModelNoise(Noise):
         self._matrices: dict[str, Floats] = {}
         self._delays: dict[Wait, Floats] = {}
 
+    def name_of(self, instruction: CircuitInstruction) -> str:
+        if instruction.name == "pauli":
+            return str(instruction.params[0])
+        return str(instruction.label or instruction.name)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it has gate errors and each names its qubits, as in a device's model."""
+        targets = [qubits for name, qubits in self._errors if name not in ("roerror", "measure")]
+        return bool(targets) and all(targets)
+
     def _error(self, name: str, qubits: Qubits) -> dict[str, Any] | None:
         return self._errors.get((name, qubits)) or self._errors.get((name, None))
 
@@ -154,10 +169,7 @@ class ModelNoise(Noise):
         if (error := self._error(name, qubits)) is None:
             return None
         if (key := f"{error['id']} on {len(qubits)}") not in self._matrices:
-            total = self._matrices[key] = np.zeros((4 ** len(qubits),) * 2)
-            for chance, steps in zip(error["probabilities"], error["instructions"], strict=True):
-                matrices = (_step_matrix(step, len(qubits)) for step in reversed(steps))
-                total += chance * reduce(np.matmul, matrices, np.eye(len(total)))
+            self._matrices[key] = _error_matrix(error, name, len(qubits))
         return self._matrices[key]
 
     def delays(self, waits: Collection[Wait]) -> dict[Wait, Floats]:
@@ -183,6 +195,23 @@ def readout_matrix(zero_as_one: float, one_as_zero: float) -> Floats:
     matrix = np.diag([1.0, *[1 - zero_as_one - one_as_zero] * 3])
     matrix[1:, 0] = one_as_zero - zero_as_one
     return matrix
+
+
+def _error_matrix(error: dict[str, Any], name: str, width: int) -> Floats:
+    """Return the transfer matrix of an error, as ``to_dict`` gives it."""
+    if any(max(step["qubits"]) >= width for steps in error["instructions"] for step in steps):
+        raise ValueError(
+            f"noise_model's error for {name!r} is wider than an instruction of that name on "
+            f"{width} qubit(s). Give instructions of different widths different labels."
+        )
+    identity = np.eye(4**width)
+    branches = [
+        reduce(np.matmul, (_step_matrix(step, width) for step in reversed(steps)), identity)
+        for steps in error["instructions"]
+    ]
+    if error["type"] == "plerror":  # a Pauli-Lindblad error, whose branches are its generators
+        return np.diag(np.exp(error["rates"] @ (np.diagonal(branches, 0, 1, 2) - 1)))
+    return np.tensordot(error["probabilities"], branches, 1)
 
 
 def _step_matrix(step: dict[str, Any], num_qubits: int) -> Floats:
@@ -212,20 +241,18 @@ def _cached_step_matrix(name: str, values: tuple[Any, ...], qubits: Qubits, widt
 
 
 def _tomography(noise_model: Any, waits: Sequence[Wait]) -> list[Floats]:
-    """Find what delays do by running four states through each; Aer has no other public view."""
+    """Find what delays do by running each on half a Bell pair; Aer has no other public view."""
     from qiskit_aer import AerSimulator
 
-    root = 0.5**0.5
-    states = np.array([[1, 0], [0, 1], [root, root], [root, 1j * root]])
-    circuits = []
+    circuits, bell = [], np.array([1, 0, 0, 1]) / 2**0.5
+    prepare = np.eye(4) - np.outer(step := np.eye(4)[0] - bell, step) / (1 - bell[0])
     for qubit, duration, unit in waits:
-        for a, b in states:
-            circuit = QuantumCircuit(qubit + 1)
-            circuit.unitary([[a, -b.conj()], [b, a]], [qubit], label="without noise")
-            circuit.delay(duration, qubit, unit)
-            circuit.save_density_matrix([qubit])
-            circuits.append(circuit)
+        circuit, pair = QuantumCircuit(max(2, qubit + 1)), [qubit, int(not qubit)]
+        circuit.unitary(prepare, pair, label="without noise")
+        circuit.delay(duration, qubit, unit)
+        circuit.save_density_matrix(pair)
+        circuits.append(circuit)
     result = AerSimulator(method="density_matrix", noise_model=noise_model).run(circuits).result()
-    after = np.array([result.data(index)["density_matrix"] for index in range(len(circuits))])
-    before: Any = to_coefficients(states[:, :, None] * states[:, None].conj())
-    return [np.linalg.solve(before, rows).T for rows in to_coefficients(after).reshape(-1, 4, 4)]
+    states = np.array([result.data(index)["density_matrix"] for index in range(len(circuits))])
+    # In a Bell pair XX and ZZ are 1, and YY is -1.
+    return list(4 * to_coefficients(states).reshape(-1, 4, 4).swapaxes(1, 2) * [1, 1, -1, 1])

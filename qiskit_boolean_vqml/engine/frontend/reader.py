@@ -144,25 +144,34 @@ class _Reader:
 
     def add_with_noise(self, circuit: QuantumCircuit, noise: Noise) -> None:
         def is_whole(instruction: CircuitInstruction) -> bool:
-            if instruction.is_standard_gate() or _noise_name(instruction) in noise.names:
+            if instruction.is_standard_gate() or noise.name_of(instruction) in noise.names:
                 return True
             return isinstance(instruction.operation, _WHOLE_ON_AER)
 
         instructions = list(flatten(circuit, is_whole))
         waits = [self._wait(instruction) for instruction in instructions]
         delays = noise.delays(set(filter(None, waits)))
+        late: set[int] = set()  # the qubits that met noise after their measurement
         for instruction, wait in zip(instructions, waits, strict=True):
             qubits = self._qubits(instruction)
             if wait:
                 errors = channel_gates(delays[wait], qubits)
+            elif instruction.is_directive() or instruction.name == "kraus":
+                errors = []
             else:
-                errors = noise.channels(_noise_name(instruction), qubits)
+                errors = noise.channels(noise.name_of(instruction), qubits)
             if instruction.clbits:  # a measurement's error comes before it
+                if late.intersection(qubits) or (errors and self._measured.intersection(qubits)):
+                    raise UnsupportedCircuitError(
+                        "The circuit measures a qubit twice, with noise in between. Use Aer."
+                    )
                 self.gates += errors
             for part in parts_of(instruction, _is_native):
                 self.add(part)
             if not instruction.clbits and self._measured.isdisjoint(qubits):
                 self.gates += errors
+            elif errors and not instruction.clbits:
+                late.update(qubits)
 
     def add(self, instruction: CircuitInstruction) -> None:
         qubits, count = self._qubits(instruction), len(self.gates)
@@ -223,7 +232,3 @@ class _Reader:
         if instruction.is_parameterized() or delay.unit == "expr":
             raise NeedsValuesError("Noise needs the length of each delay. Give it a number.")
         return Wait(self._qubits(instruction)[0], delay.duration, delay.unit)
-
-
-def _noise_name(instruction: CircuitInstruction) -> str:
-    return str(instruction.label or instruction.name)
