@@ -238,7 +238,7 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         encoder.set_output(transform="default")
         counted = weights > 0
         searches_cuts = model in ("ensemble", "junta")
-        if searches_cuts and encoder.max_thresholds is None:
+        if searches_cuts and encoder.max_thresholds is None and not encoder.compact:
             # Each fold chooses among cuts that never saw the targets, so that nothing leaks.
             affordable = _GRID_BYTES // max(1, math.prod(getattr(X, "shape", targets.shape)))
             encoder.max_thresholds = min(max(affordable, _FEWEST_CUTS), _MOST_CUTS)

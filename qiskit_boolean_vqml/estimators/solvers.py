@@ -232,7 +232,7 @@ class Solver:
         reach = np.abs(centred).max(axis=0)
         bounded = replace(data, targets=centred / np.where(reach, reach, 1), loss="squared_error")
         result = self._train_with_validation(qnn, bounded)
-        patterns, targets = replace(data, loss=data.loss.replace("softmax", "logistic")).merged
+        patterns, targets = replace(data, loss=str(data.loss).replace("softmax", "logistic")).merged
         lines = []
         for output, values in enumerate(qnn.forward(patterns, result.weights).T):
             column = targets._replace(values=targets.values[[output]])

@@ -131,6 +131,7 @@ def _store_code(code: ColumnCode) -> dict[str, Any]:
         "spellings": list(code.spellings),
         "position": code.position,
         "keeps_types": code.keeps_types,
+        "is_binary": code.is_binary,
     }
 
 
@@ -154,6 +155,7 @@ def _load_code(stored: dict[str, Any]) -> ColumnCode:
         spellings=tuple(map(str, stored.get("spellings", ()))),
         position=stored.get("position"),
         keeps_types=bool(stored.get("keeps_types")),
+        is_binary=bool(stored.get("is_binary")),
     )
     if len(code.shares) != code.num_levels or not code.num_levels:
         raise ValueError(f"a column has {code.num_levels} levels and {len(code.shares)} shares")

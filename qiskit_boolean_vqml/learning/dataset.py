@@ -10,8 +10,9 @@ from scipy.special import expit, softmax
 from .._utils.arrays import Bits, Floats, Indices, Seed
 from .._utils.bits import distinct_rows
 from .._utils.checks import as_bits
-from ..engine.cpu.losses import LOSSES, Targets
+from ..engine.cpu.losses import Targets
 from ..networks.base import QNN
+from ..networks.losses import Loss, targets_for
 from ..networks.objective import Objective, as_targets
 from .growth.packed import Words, pack_columns
 from .splitting import Observations, as_groups, observations, split_rows
@@ -27,7 +28,7 @@ class Dataset:
         bits: The inputs, shaped (rows, bits).
         targets: Shaped (rows, outputs): real values, or probabilities unless ``loss`` is squared.
         weights: Each row's positive weight, at any scale.
-        loss: ``"squared_error"``, ``"logistic"`` or ``"softmax"``.
+        loss: As for ``qnn.objective``.
         groups: Integers that are equal for rows that must stay on one side of a split, or None.
         counts: The weights as the user gave them, which may count observations, or None.
     """
@@ -35,7 +36,7 @@ class Dataset:
     bits: Bits
     targets: Floats
     weights: Floats
-    loss: str = "squared_error"
+    loss: Loss = "squared_error"
     groups: Indices | None = None
     counts: Floats | None = None
 
@@ -106,8 +107,7 @@ class Dataset:
     def merged(self) -> tuple[Bits, Targets]:
         """The distinct rows, and targets for them that give the same loss."""
         patterns, indices = distinct_rows(self.bits)
-        values, weights = np.array(self.targets.T, order="C"), self.weights / self.weights.sum()
-        targets = Targets(LOSSES.index(self.loss), values, weights)
+        targets = targets_for(self.loss, self.targets, self.weights)
         return patterns, targets.merged(indices, len(patterns))
 
     @cached_property
@@ -177,6 +177,8 @@ class Dataset:
 
     def residuals_if_poor(self, outputs: Floats) -> Floats | None:
         """Return the weighted residuals of a model's outputs, unless they are small."""
+        if self.loss not in ("squared_error", "logistic", "softmax"):  # it estimates no mean
+            return None
         weights = self.weights[:, None] / self.weights.mean()
         residuals, centred = self.targets - self.predictions(outputs), self.targets - self.mean
         is_poor = (weights * residuals**2).sum() > _POOR_FIT * (weights * centred**2).sum()
@@ -198,7 +200,7 @@ def as_dataset(
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     *,
-    loss: str = "squared_error",
+    loss: Loss = "squared_error",
     qnn: QNN | None = None,
 ) -> Dataset:
     """Check a data set, and drop the rows of weight zero.
@@ -208,7 +210,7 @@ def as_dataset(
         y: The targets, as for ``qnn.objective``.
         sample_weight: The weight of each row.
         groups: The group of each row.
-        loss: The name of the loss.
+        loss: As for ``qnn.objective``.
         qnn: The model whose shape the rows must have, if there is one.
 
     Raises:

@@ -1,14 +1,14 @@
 """The phase and QRAC embeddings of a row of bits: their circuits, and what those encode."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
-from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
+from qiskit.circuit import Parameter, ParameterExpression, ParameterVector, QuantumCircuit
 
 from .._utils.arrays import Bits
 from .._utils.checks import as_count, as_reals
@@ -64,10 +64,14 @@ class QRACEmbedding(QuantumCircuit):
     Args:
         num_bits: The number of bits and of parameters.
         bits_per_qubit: 3 or 2. There are ``ceil(num_bits / bits_per_qubit)`` qubits.
+        trainable: Whether each pattern of each qubit's bits has a state of its own to learn
+            (Thumwanit et al., 2021). The weights are offsets to its polar angle and azimuth, so
+            zeros give the fixed code, and a QNN starts there.
         alpha1: The azimuth of the state whose bits are all 0.
         alpha2: Its polar angle, in the (3,1) code. The defaults make every axis
             ``1 / sqrt(bits_per_qubit)`` long.
-        parameter_prefix: The name of the parameter vector.
+        parameter_prefix: The name of the bit parameters.
+        weight_prefix: The name of the weights, if it is trainable.
 
     Raises:
         ValueError: If the angles give the axis of some bit no length, which would lose that bit.
@@ -82,15 +86,35 @@ class QRACEmbedding(QuantumCircuit):
         num_bits: int,
         *,
         bits_per_qubit: int = 3,
+        trainable: bool = False,
         alpha1: float = _AZIMUTH,
         alpha2: float | None = None,
         parameter_prefix: str = "x",
+        weight_prefix: str = "\N{GREEK SMALL LETTER ALPHA}",
     ) -> None:
         num_bits = as_count(num_bits, "num_bits")
         angles = _as_angles(as_count(bits_per_qubit, "bits_per_qubit"), alpha1, alpha2)
         super().__init__(-(-num_bits // bits_per_qubit), name="QRACEmbedding")
         bits = ParameterVector(parameter_prefix, num_bits).params
-        _append_qrac(self, bits, bits_per_qubit, *angles)
+        whole, rest = divmod(num_bits, bits_per_qubit)
+        num_patterns = whole * 2**bits_per_qubit + (2**rest if rest else 0)
+        self._offsets = ParameterVector(weight_prefix, 2 * num_patterns * bool(trainable)).params
+        _append_qrac(
+            self, bits, bits_per_qubit, *angles, iter(self._offsets) if trainable else None
+        )
+
+    @property
+    def offset_params(self) -> list[Parameter]:
+        """The unbound weights: for each qubit, its patterns' polar angles and then azimuths."""
+        return [offset for offset in self._offsets if self.has_parameter(offset)]
+
+    weight_params = offset_params
+
+    @property
+    def input_params(self) -> list[Parameter]:
+        """The other parameters, in Qiskit's order."""
+        offsets = set(self._offsets)
+        return [parameter for parameter in self.parameters if parameter not in offsets]
 
 
 @dataclass(frozen=True)
@@ -286,13 +310,30 @@ def _is_circuit_of(embedding: Embedding, circuit: QuantumCircuit) -> bool:
 
 
 def _append_qrac(
-    circuit: QuantumCircuit, bits: Sequence[Parameter], step: int, alpha1: float, alpha2: float
+    circuit: QuantumCircuit,
+    bits: Sequence[Parameter],
+    step: int,
+    alpha1: float,
+    alpha2: float,
+    offsets: Iterator[Parameter] | None = None,
 ) -> None:
     for qubit, start in enumerate(range(0, len(bits), step)):
-        x, *rest = bits[start : start + step]
+        x, *rest = held = bits[start : start + step]
         azimuth = alpha1 + (math.pi - 2 * alpha1) * x
-        circuit.ry(alpha2 + (math.pi - 2 * alpha2) * rest[1] if len(rest) > 1 else alpha2, qubit)
-        circuit.rz((1 - 2 * rest[0]) * azimuth if rest else azimuth, qubit)
+        azimuth = (1 - 2 * rest[0]) * azimuth if rest else azimuth
+        polar = alpha2 + (math.pi - 2 * alpha2) * rest[1] if len(rest) > 1 else alpha2
+        if offsets is not None:
+            polar, azimuth = polar + _selected(held, offsets), azimuth + _selected(held, offsets)
+        circuit.ry(polar, qubit)
+        circuit.rz(azimuth, qubit)
+
+
+def _selected(bits: Sequence[Parameter], values: Iterator[Parameter]) -> ParameterExpression:
+    """Take a value for each pattern, in truth-table order; return that of the bits' pattern."""
+    if not bits:
+        return next(values)
+    *low, high = bits
+    return (1 - high) * _selected(low, values) + high * _selected(low, values)
 
 
 def _as_angles(bits_per_qubit: int, alpha1: float, alpha2: float | None) -> tuple[float, float]:

@@ -10,7 +10,8 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.transpiler import PassManager
 
 from .._utils.arrays import Floats, Seed
-from .._utils.checks import as_bits, as_count, as_weights
+from .._utils.checks import as_bits, as_count, as_sample_weight, as_weights
+from .._utils.limits import check_memory
 from ..fourier.spectrum import FourierSpectrum
 from ..fourier.terms import as_term
 from . import spectra
@@ -18,6 +19,8 @@ from .engine_evaluator import EngineEvaluator
 from .engine_groups import Quantity
 from .evaluator import BoundRows, Evaluator
 from .execution import Execution
+from .fisher import fisher_informations
+from .losses import Loss
 from .member import Immutable, Member, MemberGroup, group_members, groups_feeding
 from .objective import Objective, ShotNoise, as_targets
 from .pubs.evaluator import PubEvaluator
@@ -229,6 +232,37 @@ class QNN(Immutable):
         sizes = self.num_outputs, self.num_weights
         return EngineEvaluator(self._simulated, *sizes, Quantity.VARIANCES)
 
+    def fisher_information(
+        self, X: ArrayLike, weights: ArrayLike | None, sample_weight: ArrayLike | None = None
+    ) -> Floats:
+        r"""Return the quantum Fisher information of the ideal states, averaged over rows.
+
+        .. math:: F_{ij} = 4 \, \mathrm{Re} \big(\langle \partial_i \psi | \partial_j \psi \rangle
+            - \langle \partial_i \psi | \psi \rangle \langle \psi | \partial_j \psi \rangle\big),
+
+        which is 4 times the real part of the quantum geometric tensor. The engine computes it.
+
+        Args:
+            X: Shaped (rows, inputs).
+            weights: Shaped (weights,).
+            sample_weight: The weight of each row in the mean.
+
+        Returns:
+            The (weights, weights) matrix. It is zero between members, and for an observable's
+            coefficients, which change no state.
+
+        Raises:
+            ValueError: If a state is not pure, or is too large for memory.
+        """
+        rows, checked = as_bits(X, self.num_inputs), as_weights(weights, self.num_weights)
+        size = self.num_weights
+        check_memory(8.0 * size**2, f"A matrix of {size:,} weights", "Ask each member for its own.")
+        matrix, by_row = np.zeros((size, size)), as_sample_weight(sample_weight, len(rows))
+        for group in fisher_informations(self.groups, rows, by_row):
+            indices, blocks = group.blocks(checked)
+            matrix[indices[:, :, None], indices[:, None]] = blocks
+        return matrix
+
     def bind(self, X: ArrayLike) -> BoundRows:
         """Prepare rows once, to evaluate them at many weights.
 
@@ -244,7 +278,7 @@ class QNN(Immutable):
         self,
         X: ArrayLike,
         y: ArrayLike,
-        loss: str = "squared_error",
+        loss: Loss = "squared_error",
         sample_weight: ArrayLike | None = None,
         *,
         shots: int | None = None,
@@ -256,7 +290,9 @@ class QNN(Immutable):
             y: One row of targets for each row of ``X``.
             loss: ``"squared_error"``; ``"logistic"``, where outputs are logits and ``y`` is 0/1
                 or -1/+1; or ``"softmax"``, where ``y`` holds class indices or probabilities.
-                The first two average over outputs as well as rows.
+                ``"hinge"`` takes ``y`` as ``"logistic"`` does. All but softmax average over outputs
+                as well as rows. A callable takes the (rows, outputs) values and ``y``, and returns
+                each row's loss, or those and their derivatives.
             sample_weight: The weight of each row in the mean.
             shots: Adds ``variance / shots`` to each squared error, which makes it the error to
                 expect with that many shots a circuit.
@@ -350,6 +386,8 @@ class QNN(Immutable):
     def initial_weights(self, seed: Seed = None) -> Floats:
         """Return uniform random angles and small random coefficients.
 
+        The weights of a trainable QRAC code are 0, which is the fixed code.
+
         Args:
             seed: An integer or a generator.
 
@@ -361,6 +399,8 @@ class QNN(Immutable):
         mask = self.observable_mask
         count = int(mask.sum())
         weights[mask] = rng.normal(0, _INITIAL_COEFFICIENT_SPREAD / max(1, count) ** 0.5, count)
+        for member in self.members:
+            weights[member.weight_slice][: member.num_offsets] = 0
         return weights
 
     def seed_run(self, seed: int | None) -> int:

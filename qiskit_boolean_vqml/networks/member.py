@@ -177,6 +177,14 @@ class Member(Immutable):
         """The circuit's other parameters, which are its first weights."""
         return self.measured.angles
 
+    @property
+    def num_offsets(self) -> int:
+        """How many of its first weights are offsets from a fixed embedding, and start at 0.
+
+        :meta private:
+        """
+        return len(getattr(self._embedding, "offset_params", ()))
+
     def with_bits(self, bits: Iterable[int], num_inputs: int | None = None) -> Self:
         """Return a cheap copy that reads other columns and shares this one's circuit.
 

@@ -9,7 +9,8 @@ from .._utils.arrays import Bits, Floats
 from .._utils.bits import distinct_rows
 from .._utils.checks import as_choice, as_reals, as_sample_weight, as_weights
 from ..engine.cpu.losses import LOSSES, Targets
-from .evaluator import Evaluator
+from .evaluator import BoundRows, Evaluator
+from .losses import Loss, targets_for
 
 
 class ShotNoise(NamedTuple):
@@ -39,7 +40,9 @@ class Objective:
         self._evaluator, self._num_weights, self._distinct = evaluator, num_weights, distinct
         self._targets = targets.merged(inverse, len(distinct))
         self._rows = evaluator.bind(distinct)
-        self._loss_and_gradient = self._rows.loss_function(self._targets)
+        # Only the built-in losses can be computed inside the engine's kernel.
+        bound = type(self._rows) if isinstance(targets, Targets) else BoundRows
+        self._loss_and_gradient = bound.loss_function(self._rows, self._targets)
         self._shot_noise = shot_noise
         if shot_noise is not None:
             self._variances = shot_noise.variances.bind(distinct)
@@ -85,34 +88,39 @@ class Objective:
 
 
 def as_targets(
-    y: ArrayLike, loss: str, num_rows: int, num_outputs: int, sample_weight: ArrayLike | None = None
+    y: ArrayLike,
+    loss: Loss,
+    num_rows: int,
+    num_outputs: int,
+    sample_weight: ArrayLike | None = None,
 ) -> Targets:
     """Check ``y`` against a loss and a model's shape."""
-    as_choice(loss, "loss", LOSSES)
+    if not callable(loss):
+        as_choice(loss, "loss", LOSSES)
     if not num_rows:
         raise ValueError("X has no rows, so there is no mean loss. Pass at least one row.")
     values = as_reals(y, "y")
-    if values.ndim == 1:
-        values = values[:, None]
+    if values.ndim < 2:
+        values = values.reshape(-1, 1)
     if loss == "softmax":
         values = _class_probabilities(values, num_outputs)
-    if values.shape != (num_rows, num_outputs):
+    if values.shape != (num_rows, values.shape[-1] if callable(loss) else num_outputs):
         raise ValueError(
             f"y must have shape ({num_rows}, {num_outputs}), a row for each row of X and a column "
             f"for each output of the model, got {np.shape(y)}."
         )
-    if loss == "logistic":
-        values = _probabilities_of_one(values)
-    weights = as_sample_weight(sample_weight, num_rows)
-    return Targets(LOSSES.index(loss), np.array(values.T, order="C"), weights / weights.sum())
+    if loss in ("logistic", "hinge"):
+        values = _probabilities_of_one(values, str(loss))
+    targets: Targets = targets_for(loss, values, as_sample_weight(sample_weight, num_rows))
+    return targets
 
 
-def _probabilities_of_one(values: Floats) -> Floats:
+def _probabilities_of_one(values: Floats, loss: str) -> Floats:
     if (np.abs(values) == 1).all():
         return (values + 1) / 2
     if values.min() < 0 or values.max() > 1:
         raise ValueError(
-            "y must be 0/1, -1/+1 or probabilities for the logistic loss, got values from "
+            f"y must be 0/1, -1/+1 or probabilities for the {loss} loss, got values from "
             f"{values.min():g} to {values.max():g}. Use loss='softmax' for more classes."
         )
     return values

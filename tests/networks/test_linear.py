@@ -264,7 +264,7 @@ WEIGHTS = np.zeros(12)
         (lambda: small_model().objective(cube(6), [0.0]), r"y must have shape \(64, 1\)"),
         (lambda: small_model().objective(cube(6), np.arange(64), "logistic"), "0 to 63"),
         (lambda: small_model().objective(cube(6), np.ones(64), "softmax"), "one output per class"),
-        (lambda: small_model().objective(cube(6), np.ones(64), "hinge"), "loss must be one of"),
+        (lambda: small_model().objective(cube(6), np.ones(64), "other"), "loss must be one of"),
         (lambda: small_model(SparsePauliOp("ZZ", 1j)), "Hermitian"),
         (lambda: small_model(SparsePauliOp("ZZZ")), "2 qubits, got 3"),
         (lambda: small_model(TrainableObservable.diagonal(3)), "2 qubits, got 3"),

@@ -8,8 +8,8 @@ import numpy as np
 from ..._utils.arrays import Floats, Indices
 from ..._utils.compiled.jit import kernel, routine
 
-LOSSES = ("squared_error", "logistic", "softmax")
-_SQUARED_ERROR, _LOGISTIC, _SOFTMAX = range(3)
+LOSSES = ("squared_error", "logistic", "softmax", "hinge")
+_SQUARED_ERROR, _LOGISTIC, _SOFTMAX, _HINGE = range(4)
 
 
 class Targets(NamedTuple):
@@ -17,7 +17,7 @@ class Targets(NamedTuple):
 
     Attributes:
         loss: The index of the loss in ``LOSSES``.
-        values: Shaped (outputs, rows); probabilities for the logistic and softmax losses.
+        values: Shaped (outputs, rows); probabilities unless the loss is squared.
         sample_weight: Each row's weight in the mean; they sum to 1.
         offset: The part of the loss that no weights can change.
     """
@@ -75,6 +75,13 @@ def replace_by_cotangent(targets: Targets, outputs: Floats, first: int, last: in
                 residual = outputs[output, row] - values[output, row]
                 total += sample_weight[row] * residual * residual
                 outputs[output, row] = 2.0 * scale * sample_weight[row] * residual
+        elif targets.loss == _HINGE:
+            for row in range(start, stop):
+                score, target = outputs[output, row], values[output, row]
+                below = target if score < 1 else 0.0
+                above = 1 - target if score > -1 else 0.0
+                total += sample_weight[row] * (below * (1 - score) + above * (1 + score))
+                outputs[output, row] = scale * sample_weight[row] * (above - below)
         else:
             for row in range(start, stop):
                 logit, target = outputs[output, row], values[output, row]

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..._utils.arrays import Bits, Floats, Indices
+from ..._utils.bits import cube, row_numbers
 from .cells import Values, fold, format_number, parse
 from .scales import Scale
 
@@ -33,6 +34,7 @@ class ColumnCode:
         scale: What the intervals measure, or None if there are none.
         spellings: Texts such as "Aa" or "3.10", which set the bits of their value and one more.
         position: Which character of a sequence is read, or None for the whole cell.
+        is_binary: Whether the bits spell the level's number, in a Gray code.
         keeps_types: False in files of format 1, which read a Polars frame as one NumPy array.
     """
 
@@ -46,6 +48,7 @@ class ColumnCode:
     spellings: tuple[str, ...] = ()
     position: int | None = None
     keeps_types: bool = True
+    is_binary: bool = False
 
     @property
     def num_intervals(self) -> int:
@@ -60,7 +63,14 @@ class ColumnCode:
     @property
     def num_bits(self) -> int:
         """The number of bits that the column becomes."""
+        if self.is_binary:
+            return (self.num_levels - 1).bit_length()
         return self.num_levels - self.has_reference
+
+    @property
+    def num_threshold_bits(self) -> int:
+        """How many of its first bits each say whether a number is above a threshold."""
+        return 0 if self.is_binary else len(self.thresholds)
 
     @property
     def is_bit(self) -> bool:
@@ -74,12 +84,16 @@ class ColumnCode:
         intervals = self.num_intervals
         patterns[:intervals, :intervals] = np.tri(intervals, dtype=np.uint8)
         patterns[self.num_levels - len(self.spellings) : -1] |= patterns[self._parents]
+        patterns = patterns[:, int(self.has_reference) :]
+        if self.is_binary:  # neighbouring intervals differ in one bit
+            numbers = np.arange(self.num_levels + 1) % self.num_levels
+            patterns = cube(self.num_bits)[numbers ^ numbers >> 1]
         # All zeros would mean the first level, which may be an extreme, so take a typical one.
-        if self.has_reference:
+        if self.has_reference or self.is_binary:
             running = np.cumsum(self.shares[:intervals] or self.shares)
             median = np.searchsorted(running, running[-1] / 2)
             patterns[-1] = patterns[median if intervals else np.argmax(self.shares)]
-        return np.ascontiguousarray(patterns[:, int(self.has_reference) :])
+        return np.ascontiguousarray(patterns)
 
     @cached_property
     def _parents(self) -> Indices:
@@ -100,7 +114,10 @@ class ColumnCode:
         return levels
 
     def decode(self, bits: Bits) -> Indices:
-        """Return a level that has each row of these bits: that of its last 1."""
+        """Return a level that has each row of these bits."""
+        if self.is_binary:
+            return row_numbers(np.bitwise_xor.accumulate(bits[:, ::-1], axis=1)[:, ::-1])
+        # Otherwise the last 1 tells.
         last = len(bits.T) - bits[:, ::-1].argmax(axis=1) - (not self.has_reference)
         return np.where(bits.any(axis=1), last, 0 if self.has_reference else self.num_levels)
 
@@ -132,7 +149,7 @@ class ColumnCode:
 
     def keeping(self, cuts: Sequence[int]) -> "ColumnCode":
         """Return the code that has only the thresholds with these increasing indices."""
-        if len(cuts) == len(self.thresholds):
+        if len(cuts) == self.num_threshold_bits:
             return self
         starts = [0, *(cut + 1 for cut in cuts), *range(self.num_intervals, self.num_levels)]
         return replace(
@@ -159,6 +176,8 @@ class ColumnCode:
 
     def bit_names(self, column: str) -> list[str]:
         """Describe each bit by the condition that makes it 1."""
+        if self.is_binary:
+            return [f"{column} bit {bit}" for bit in range(self.num_bits)]
         names = self.level_names(column)
         for level in set(self._parents.tolist()):
             names[level] += " (any spelling)"

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
@@ -41,7 +42,8 @@ class BitEncoder(TransformerMixin, BaseEstimator):
     Args:
         max_categories: A column with more, or with over 64 that have under five rows, keeps its
             commonest ones of five rows or more and pools the rest. Identifiers get no bits.
-        max_thresholds: The most bits that a column's numbers get. None means 19.
+        max_thresholds: The most bits that a column's numbers get. None means 19. With ``compact``,
+            it is the most thresholds, and None means 7.
         categorical: Names or indices of columns whose numbers are always categories.
         continuous: Names or indices of columns whose numbers always get thresholds. In other
             columns, up to 8 distinct whole numbers are categories.
@@ -51,6 +53,8 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         handle_unknown: ``"warn"``, ``"ignore"`` or ``"error"``. Unless it is an error, an unseen
             value sets none of its column's bits; where that code means a known value (two
             categories, or thresholds), it is read as the commonest category or the median.
+        compact: Whether a column's L levels take ceil(log2 L) bits, as a Gray code. That saves
+            qubits in a single circuit, but a level is then a term of higher degree.
 
     Attributes:
         codes_: One :class:`ColumnCode` per input column, or per position of a sequence.
@@ -72,6 +76,7 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         continuous: Sequence[str | int] | None = None,
         case_sensitive: bool | None = None,
         handle_unknown: str = "warn",
+        compact: bool = False,
     ) -> None:
         self.max_categories = max_categories
         self.max_thresholds = max_thresholds
@@ -79,6 +84,7 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         self.continuous = continuous
         self.case_sensitive = case_sensitive
         self.handle_unknown = handle_unknown
+        self.compact = compact
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Choose each column's code.
@@ -92,9 +98,12 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         Returns:
             The fitted encoder.
         """
+        thresholds = 7 if self.compact else 19
         limits = (
             as_count(self.max_categories, "max_categories", 2),
-            as_count(19 if self.max_thresholds is None else self.max_thresholds, "max_thresholds"),
+            as_count(
+                thresholds if self.max_thresholds is None else self.max_thresholds, "max_thresholds"
+            ),
         )
         as_choice(self.handle_unknown, "handle_unknown", ("warn", "ignore", "error"))
         table = as_table(self, X, reset=True)
@@ -115,7 +124,7 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         cased = None if self.case_sensitive is None else bool(self.case_sensitive)
         fitter = CodeFitter(*limits, cased, weights, None if y is None else unit_targets(y))
         self.codes_ = tuple(
-            code
+            replace(code, is_binary=bool(self.compact) and code.num_bits > 1)
             for index, (name, kind) in enumerate(zip(self.column_names_, kinds, strict=True))
             for code in fitter.fit(get_column(table, index), name, kind)
         )
@@ -176,9 +185,9 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         is_kept = np.isin(np.arange(sum(code.num_bits for code in self.codes_)), used_bits)
         codes = []
         for code, bits in self._with_bits():
-            is_kept[bits[len(code.thresholds) :]] = True
+            is_kept[bits[code.num_threshold_bits :]] = True
             codes.append(
-                code.keeping(np.flatnonzero(is_kept[bits[: len(code.thresholds)]]).tolist())
+                code.keeping(np.flatnonzero(is_kept[bits[: code.num_threshold_bits]]).tolist())
             )
         pruned = copy.copy(self)
         pruned.codes_ = tuple(codes)
@@ -225,13 +234,14 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         groups = []
         for code, bits in self._with_bits():
             spellings = len(bits) - len(code.spellings)
-            groups += [bits[len(code.thresholds) : spellings], bits[spellings:]]
+            if not code.is_binary:
+                groups += [bits[code.num_threshold_bits : spellings], bits[spellings:]]
         return tuple(tuple(group) for group in groups if len(group) > 1)
 
     @property
     def ordered_groups_(self) -> tuple[tuple[int, ...], ...]:
         """Groups of threshold bits, lowest first: each is 1 only if those before it are."""
-        groups = (bits[: len(code.thresholds)] for code, bits in self._with_bits())
+        groups = (bits[: code.num_threshold_bits] for code, bits in self._with_bits())
         return tuple(tuple(group) for group in groups if len(group) > 1)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ..._utils.arrays import Floats, Seed
 from ..._utils.checks import as_choice, as_count, as_reals, as_seed, as_weights
 from ...networks.base import QNN, check_qnn
+from ...networks.losses import Loss
 from ..dataset import Dataset, as_dataset
 from ..expressivity.unreachable import warn_unreachable
 from .monitor import Callback
@@ -26,7 +27,7 @@ def train(
     optimizer: Any = None,
     seed: Seed = None,
     callback: Callback | None = None,
-    loss: str = "squared_error",
+    loss: Loss = "squared_error",
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     initial_weights: ArrayLike | None = None,
@@ -56,7 +57,8 @@ def train(
         seed: Fixes the starts, the split, the batches, the optimizer and local shot noise.
         callback: Called as ``callback(weights, loss)`` for each entry of the history. Raising
             ``StopIteration`` ends the run.
-        loss: ``"squared_error"``, ``"logistic"`` or ``"softmax"``.
+        loss: ``"squared_error"``, ``"logistic"``, ``"softmax"``, ``"hinge"`` or a function, as for
+            ``qnn.objective``.
         sample_weight: The weight of each row.
         groups: A label for each row. A fraction given as ``validation`` holds out whole groups;
             without labels it keeps the copies of a row together.
