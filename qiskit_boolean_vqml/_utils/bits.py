@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Bits, Indices
+from .arrays import Bits, Indices, Inputs
 
 
 def cube(num_bits: int, start: int = 0, stop: int | None = None) -> Bits:
@@ -24,9 +24,13 @@ def pack_rows(rows: Bits) -> NDArray[np.uint64]:
     return packed.view("<u8")
 
 
-def distinct_rows(rows: Bits) -> tuple[Bits, Indices]:
-    """Return the distinct rows in truth-table order, and each row's index among them."""
-    words = pack_rows(rows)
+def distinct_rows(rows: Inputs) -> tuple[Inputs, Indices]:
+    """Return the distinct rows, and each row's index among them. Bits get truth-table order."""
+    words = (
+        rows
+        if rows.dtype.kind == "f" and rows.shape[1]
+        else pack_rows(rows.astype(np.uint8, copy=False))
+    )
     order = np.argsort(words[:, 0]) if words.shape[1] == 1 else np.lexsort(words.T)
     words = words[order]
     is_new = np.ones(len(rows), dtype=bool)

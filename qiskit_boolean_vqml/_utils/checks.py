@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Bits, Floats, Seed
+from .arrays import Bits, Floats, Indices, Seed
 
 _FLOAT = np.dtype(np.float64)
 _SERIAL_DOT_LENGTH = 4096  # longer ones wake BLAS threads, which then spin on the engine's cores
@@ -67,7 +67,10 @@ def _why_not_bits(values: np.ndarray, name: str) -> str:
     elif (np.abs(values) == 1).all():
         remedy = f"Convert -1/+1 signs with (1 - {name}) // 2, which makes +1 the bit 0."
     else:
-        remedy = "Encode categories and numbers with BitEncoder."
+        remedy = (
+            "Encode categories and numbers with BitEncoder, or declare real inputs with "
+            "LinearQNN.from_circuit or real_params."
+        )
     return (
         f"{name} must hold only 0 and 1, got {values[row, column]} in row {row}, "
         f"column {column}. {remedy}"
@@ -90,6 +93,25 @@ def as_reals(values: ArrayLike, name: str) -> Floats:
             f"{position.tolist()}. Remove or replace NaN and infinite values."
         )
     return reals
+
+
+def as_real_rows(rows: ArrayLike, num_inputs: int, bit_columns: Indices, name: str = "X") -> Floats:
+    """Return finite rows whose ``bit_columns`` hold 0/1. A flat sequence is one row."""
+    values = as_reals(rows, name)
+    if values.ndim < 2:
+        values = values.reshape(1, -1) if values.size else values.reshape(0, num_inputs)
+    if values.shape[1:] != (num_inputs,):
+        raise ValueError(
+            f"{name} must have shape (rows, {num_inputs}), got {np.shape(rows)}. Pass one row per "
+            "sample and one column per input."
+        )
+    if len(bit_columns) and ((bits := values[:, bit_columns]) != (bits == 1)).any():
+        row, index = np.argwhere(bits != (bits == 1))[0]
+        raise ValueError(
+            f"{name} must hold only 0 and 1 in column {bit_columns[index]}, which the model reads "
+            f"as a bit, got {bits[row, index]} in row {row}. Declare that input as real."
+        )
+    return values
 
 
 def as_weights(weights: ArrayLike | None, num_weights: int, name: str = "weights") -> Floats:

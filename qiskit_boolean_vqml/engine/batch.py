@@ -7,7 +7,7 @@ import numpy as np
 
 from .._utils.arrays import Bits, Floats
 from .._utils.compiled.threads import map_tasks
-from .cpu.entry_points import JACOBIAN, LOSS, PULLBACK, VALUES
+from .cpu.entry_points import JACOBIAN, LOSS, PULLBACK, VALUES, Rows
 from .cpu.losses import Targets
 from .frontend.tape import Tape
 from .plans.base import Plan
@@ -145,6 +145,79 @@ class Batch:
         return np.delete(gradient, np.s_[self._num_weights : self._num_angles], axis=-1)
 
 
+class RealBatch(Batch):
+    """One member on real inputs, which have gradients and can share a formula with weights.
+
+    Attributes:
+        by_columns: In a `recording` copy, each reverse pass's (rows, columns) derivatives. A
+            Jacobian takes one pass for each output.
+    """
+
+    by_columns: list[Floats] | None = None
+
+    def __init__(self, plan: Plan, columns: Floats) -> None:
+        super().__init__(plan, columns)
+        self._width = width = columns.shape[1]
+        self._input_formulas = list(enumerate(plan.cone.formulas.values(), width))
+        self._mixed = [pair for pair in self._input_formulas if max(pair[1].indices) >= width]
+
+    def recording(self) -> "RealBatch":
+        """Return a copy that fills ``by_columns``."""
+        return self._changed(by_columns=[])
+
+    def _changed(self, **changes: object) -> "RealBatch":
+        twin = object.__new__(RealBatch)
+        vars(twin).update(vars(self), **changes)
+        return twin
+
+    def _launch(
+        self,
+        mode: int,
+        targets: Targets,
+        parameters: Floats,
+        table: Floats,
+        gradients: list[Floats],
+    ) -> float:
+        if self.by_columns is None and not self._mixed:
+            return super()._launch(mode, targets, parameters, table, gradients)
+        width, reals = self._width, self._rows.reals
+        arguments = reals
+        if self._mixed:
+            arguments = np.empty((self.num_rows, width + self._num_weights), order="F")
+            arguments[:, :width] = reals[:, :width]
+            arguments[:, width:] = parameters[0, : self._num_weights]
+            reals = reals.copy()
+            for column, formula in self._mixed:
+                reals[:, column] = formula.values(arguments)
+        adjoints = np.empty((0, 0) if mode == VALUES else reals.shape)
+        ready = self._changed(_rows=Rows(self._rows.bits, reals, adjoints))
+        loss = Batch._launch(ready, mode, targets, parameters, table, gradients)
+        if mode == VALUES:
+            return loss
+        is_recording = self.by_columns is not None
+        for column, formula in self._input_formulas if is_recording else self._mixed:
+            for index in formula.indices:
+                if index < width and not is_recording:
+                    continue
+                chained = adjoints[:, column] * formula.derivative(arguments, index)
+                if index < width:
+                    adjoints[:, index] += chained
+                else:
+                    gradients[0][:, index - width] += chained if mode == JACOBIAN else chained.sum()
+        if self.by_columns is not None:
+            self.by_columns.append(adjoints[:, :width])
+        return loss
+
+
+def batch_for(plan: Plan, columns: np.ndarray, members: int = 1) -> Batch:
+    """Return the batch that suits a plan's inputs."""
+    if not plan.cone.has_reals:
+        return Batch(plan, columns, members)
+    if members > 1:
+        raise NotImplementedError("Members with real inputs run one at a time.")
+    return RealBatch(plan, columns)
+
+
 class PauliBatch:
     """Batches that give each Pauli as an output, and run separate light cones apart.
 
@@ -172,7 +245,9 @@ class PauliBatch:
             planner = planner_for(measured_tape.only(paulis))
             plan = planner.choose(members, len(columns), calls)
             used = columns[:, np.searchsorted(inputs, planner.cone.inputs)]
-            self._parts.append((paulis, Batch(plan, used, members)))
+            if tape.real_inputs and not plan.cone.has_reals:
+                used = used.astype(np.uint8)
+            self._parts.append((paulis, batch_for(plan, used, members)))
 
     def values(self, weights: Floats) -> Floats:
         """Return the (members, Paulis, rows) expectation values."""

@@ -76,14 +76,19 @@ class FastEstimator(EnginePrimitive, BaseEstimatorV2):
         return self._default_precision
 
     def read(
-        self, circuit: QuantumCircuit, inputs: Sequence[Parameter], weights: Sequence[Parameter]
+        self,
+        circuit: QuantumCircuit,
+        inputs: Sequence[Parameter],
+        weights: Sequence[Parameter],
+        real_inputs: frozenset[int] = frozenset(),
     ) -> Tape:
         """Return the tape of a circuit with this estimator's noise.
 
         :meta private:
         """
         self._check(circuit)
-        tape, noise = read_circuit(circuit, inputs, weights, self._noise), self._noise
+        noise = self._noise
+        tape = read_circuit(circuit, inputs, weights, noise, real_inputs=real_inputs)
         if isinstance(noise, ModelNoise) and noise.is_local and not tape.has_channels:
             gates = {gate.name for gate in flatten(circuit) if len(gate.qubits) == 1}
             if circuit.layout is None and (foreign := sorted(gates - noise.basis_gates)):

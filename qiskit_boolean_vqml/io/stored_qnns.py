@@ -61,6 +61,8 @@ def _store_kind(member: Member) -> dict[str, Any]:
     return {
         "num_qubits": model.circuit.num_qubits,
         "num_bits": len(model.inputs),
+        "real_inputs": sorted(model.real_inputs),
+        "input_gradients": member.input_gradients,
         "num_angles": len(model.angles),
         "num_outputs": model.num_outputs,
         "embedding": store_circuit(member.embedding, names),
@@ -94,13 +96,20 @@ def _load_kind(stored: dict[str, Any]) -> LinearQNN:
 
     # The gates come from the file, not from a constructor whose circuits a release may change.
     qnn = object.__new__(LinearQNN if stored["selects"] is None else JuntaQNN)
-    LinearQNN.__init__(qnn, embedding, ansatz, observables, input_params=inputs)
+    LinearQNN.__init__(
+        qnn,
+        embedding,
+        ansatz,
+        observables,
+        input_params=inputs,
+        real_params=[inputs[as_count(i, "an input", 0)] for i in stored.get("real_inputs", ())],
+        weight_params=angles,
+        input_gradients=bool(stored.get("input_gradients")),
+    )
     if isinstance(qnn, JuntaQNN):
         qnn.k = as_count(stored["selects"], "selects")
         if qnn.k > num_qubits or qnn.num_swaps > num_angles:
             raise ValueError(f"a circuit of the sizes {counts} cannot select {qnn.k:,} qubits")
-    if qnn.weight_params != tuple(angles):
-        raise ValueError(f"a circuit does not use its {num_angles} angles in order")
     return qnn
 
 

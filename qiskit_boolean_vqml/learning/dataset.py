@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
 
-from .._utils.arrays import Bits, Floats, Indices, Seed
+from .._utils.arrays import Floats, Indices, Inputs, Seed
 from .._utils.bits import distinct_rows
 from .._utils.checks import as_bits
 from ..engine.cpu.losses import Targets
@@ -25,7 +25,7 @@ class Dataset:
     """Rows of bits with their targets. :func:`as_dataset` checks them, and nothing else does.
 
     Attributes:
-        bits: The inputs, shaped (rows, bits).
+        bits: The inputs, shaped (rows, bits); floats for a QNN that has real inputs.
         targets: Shaped (rows, outputs): real values, or probabilities unless ``loss`` is squared.
         weights: Each row's positive weight, at any scale.
         loss: As for ``qnn.objective``.
@@ -33,7 +33,7 @@ class Dataset:
         counts: The weights as the user gave them, which may count observations, or None.
     """
 
-    bits: Bits
+    bits: Inputs
     targets: Floats
     weights: Floats
     loss: Loss = "squared_error"
@@ -72,6 +72,8 @@ class Dataset:
     @cached_property
     def levels(self) -> Indices:
         """Each row's level in each column: a run of bits that are exclusive or nested."""
+        if self.bits.dtype != np.uint8:
+            return np.column_stack([distinct_rows(column[:, None])[1] for column in self.bits.T])
         columns, starts = self.packed[:-1], [0]
         union = columns[:1]
         for bit in range(1, len(columns)):
@@ -104,7 +106,7 @@ class Dataset:
         return float(1 / (np.bincount(groups, weights / np.sqrt(counts)) ** 2).sum())
 
     @cached_property
-    def merged(self) -> tuple[Bits, Targets]:
+    def merged(self) -> tuple[Inputs, Targets]:
         """The distinct rows, and targets for them that give the same loss."""
         patterns, indices = distinct_rows(self.bits)
         targets = targets_for(self.loss, self.targets, self.weights)
@@ -160,7 +162,7 @@ class Dataset:
 
     def objective(self, qnn: QNN) -> Objective:
         """Return the mean loss of ``qnn`` on these rows, as a function of its weights."""
-        return Objective(qnn.evaluator, qnn.num_weights, *self.merged)
+        return Objective(qnn, *self.merged)
 
     def predictions(self, outputs: Floats) -> Floats:
         """Turn (rows, outputs) values of a model into estimates of the targets."""
@@ -206,7 +208,7 @@ def as_dataset(
     """Check a data set, and drop the rows of weight zero.
 
     Args:
-        X: Rows of 0/1, or a data set, which is returned as it is.
+        X: Rows of 0/1 or of the inputs of ``qnn``, or a data set, which is returned as it is.
         y: The targets, as for ``qnn.objective``.
         sample_weight: The weight of each row.
         groups: The group of each row.
@@ -220,7 +222,7 @@ def as_dataset(
         return X
     if y is None:
         raise ValueError("y must hold a target for each row of X, got None.")
-    bits = as_bits(X, qnn.num_inputs if qnn else None)
+    bits = qnn.as_rows(X) if qnn else as_bits(X)
     num_outputs = qnn.num_outputs if qnn else max((1, *np.shape(y)[1:2]))
     targets = as_targets(y, loss, len(bits), num_outputs, sample_weight)
     numbers = None if groups is None else as_groups(groups, len(bits))

@@ -1,6 +1,8 @@
 """What every QNN can do."""
 
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal, Self, overload
 
@@ -8,18 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.transpiler import PassManager
+from scipy.sparse import csr_array
 
-from .._utils.arrays import Floats, Seed
-from .._utils.checks import as_bits, as_count, as_sample_weight, as_weights
+from .._utils.arrays import Floats, Indices, Inputs, Seed
+from .._utils.checks import as_bits, as_count, as_real_rows, as_sample_weight, as_weights
 from .._utils.limits import check_memory
 from ..fourier.spectrum import FourierSpectrum
 from ..fourier.terms import as_term
 from . import spectra
-from .engine_evaluator import EngineEvaluator
+from .engine_evaluator import CALLS_WHEN_ASKED, CALLS_WHEN_BOUND, EngineEvaluator
 from .engine_groups import Quantity
 from .evaluator import BoundRows, Evaluator
 from .execution import Execution
 from .fisher import fisher_informations
+from .input_gradients import AdjointInputs, InputGradients, ShiftedInputs, with_input_shifts
 from .losses import Loss
 from .member import Immutable, Member, MemberGroup, group_members, groups_feeding
 from .objective import Objective, ShotNoise, as_targets
@@ -29,7 +33,7 @@ _INITIAL_COEFFICIENT_SPREAD = 0.1
 
 
 class QNN(Immutable):
-    r"""A sum of circuits' expectation values, as a function of bits and weights.
+    r"""A sum of circuits' expectation values, as a function of inputs and weights.
 
     .. math:: f_k(x, w) = \sum_m \sum_P c_{mkP}
         \langle 0 | U_m(x, w)^\dagger P \, U_m(x, w) | 0 \rangle,
@@ -42,11 +46,12 @@ class QNN(Immutable):
         num_inputs: The number of columns of ``X``.
         num_outputs: The number of outputs.
         num_weights: The number of weights.
+        input_gradients: Whether :meth:`backward` differentiates by the real inputs too.
     """
 
     sparse = False
-    input_gradients = False
 
+    input_gradients: bool
     num_inputs: int
     num_outputs: int
     num_weights: int
@@ -89,6 +94,55 @@ class QNN(Immutable):
         for group in self.groups:
             mask[group.weight_indices[:, group.num_angles :]] = True
         return mask
+
+    @property
+    def real_columns(self) -> tuple[int, ...]:
+        """The columns of ``X`` that take any real number, as no member reads them as bits."""
+        return tuple(np.setdiff1d(self._columns_read(real=True), self._bit_columns).tolist())
+
+    @cached_property
+    def has_reals(self) -> bool:
+        """Whether any member has a real input."""
+        return any(member.measured.real_inputs for member in self.members)
+
+    @cached_property
+    def _bit_columns(self) -> Indices:
+        return self._columns_read(real=False)
+
+    def _columns_read(self, *, real: bool) -> Indices:
+        read = [group.bits[:, group.is_real == real].ravel() for group in self.groups]
+        return np.unique(np.concatenate(read))
+
+    def as_rows(self, X: ArrayLike, name: str = "X") -> Inputs:
+        """Check rows, and return them as bits, or as floats if it has real inputs.
+
+        :meta private:
+        """
+        if self.has_reals:
+            return as_real_rows(X, self.num_inputs, self._bit_columns, name)
+        return as_bits(X, self.num_inputs, name)
+
+    def require_bits(self, subject: str) -> None:
+        """Refuse what has a meaning only for functions of bits.
+
+        :meta private:
+        """
+        if self.has_reals:
+            raise ValueError(
+                f"{subject} needs a model whose inputs are all bits, and this one has real inputs. "
+                "If they only ever hold 0 and 1, declare them as bits (bit_params in from_circuit)."
+            )
+
+    def _as_batch(self, input_data: Any) -> tuple[Inputs, tuple[int, ...] | None]:
+        """Return checked rows, and their leading shape if they came with several such axes."""
+        if input_data is None and not self.num_inputs:
+            return self.as_rows([[]]), None
+        with suppress(ValueError):  # as_rows explains rows of unequal lengths
+            input_data = np.asarray(input_data)
+        shape = getattr(input_data, "shape", ())
+        if len(shape) < 3 or shape[-1] != self.num_inputs:
+            return self.as_rows(input_data), None
+        return self.as_rows(np.reshape(input_data, (-1, shape[-1]))), shape[:-1]
 
     @property
     def is_noisy(self) -> bool:
@@ -170,7 +224,8 @@ class QNN(Immutable):
         """Evaluate the outputs.
 
         Args:
-            input_data: Rows of 0/1, shaped (rows, inputs). A flat sequence is one row.
+            input_data: Shaped (rows, inputs): 0/1, or any number in ``real_columns``. A flat
+                sequence is one row, and further leading axes are kept in the result.
             weights: Shaped (weights,), or None if there are none.
             return_std: Whether to return the standard errors from shot noise too.
 
@@ -181,27 +236,55 @@ class QNN(Immutable):
             ValueError: If an argument has the wrong shape or values, or the circuit cannot be run.
         """
         checked = as_weights(weights, self.num_weights)
+        rows, batch = self._as_batch(input_data)
         if return_std:
-            return self.bind(input_data).values_and_errors(checked)
-        return self.evaluator.values(as_bits(input_data, self.num_inputs), checked)
+            values, errors = self.evaluator.bind(rows).values_and_errors(checked)
+            return _batched(values, batch), _batched(errors, batch)
+        return _batched(self.evaluator.values(rows, checked), batch)
 
-    def backward(self, input_data: ArrayLike, weights: ArrayLike | None) -> tuple[None, Floats]:
+    def backward(
+        self, input_data: ArrayLike, weights: ArrayLike | None
+    ) -> tuple[Floats | None, Floats]:
         """Differentiate every output of every row. For a loss, :meth:`objective` is quicker.
 
         The engine uses adjoint differentiation, and an estimator the parameter-shift rule.
 
         Args:
-            input_data: Rows of 0/1, shaped (rows, inputs).
+            input_data: Shaped (rows, inputs).
             weights: Shaped (weights,).
 
         Returns:
-            None, as bits have no gradient, and the (rows, outputs, weights) Jacobian.
+            The (rows, outputs, inputs) Jacobian, which is 0 for bits and None unless
+            ``input_gradients`` is set, and the (rows, outputs, weights) Jacobian.
 
         Raises:
             ValueError: As for :meth:`forward`.
         """
-        rows, checked = as_bits(input_data, self.num_inputs), as_weights(weights, self.num_weights)
-        return None, self.evaluator.jacobian(rows, checked)
+        (rows, batch), checked = self._as_batch(input_data), as_weights(weights, self.num_weights)
+        _register_as_estimator_qnn()
+        if not self.input_gradients:
+            return None, _batched(self.evaluator.jacobian(rows, checked), batch)
+        by_inputs, by_weights = self.bind_inputs(rows, CALLS_WHEN_ASKED).jacobians(checked)
+        return _batched(by_inputs, batch), _batched(by_weights, batch)
+
+    def bind_inputs(self, rows: Inputs, calls: float = CALLS_WHEN_BOUND) -> InputGradients:
+        """Prepare checked rows, to differentiate by them too.
+
+        :meta private:
+        """
+        if not self.has_reals:
+            raise ValueError(
+                "A gradient by the inputs is asked for, but they are all bits, which have none. "
+                "Declare real inputs with LinearQNN.from_circuit or real_params."
+            )
+        if isinstance(self.evaluator, EngineEvaluator):
+            return AdjointInputs(self.evaluator, rows, calls)
+        return ShiftedInputs(self.evaluator, self._shifted[0].evaluator, self._shifted[1], rows)
+
+    @cached_property
+    def _shifted(self) -> tuple[Self, csr_array]:
+        groups, columns = with_input_shifts(self.groups, self.num_weights, self.num_inputs)
+        return self._with(groups=groups, num_weights=self.num_weights + columns.shape[1]), columns
 
     def variance(self, input_data: ArrayLike, weights: ArrayLike | None) -> Floats:
         r"""Return the exact variance of the outputs when each circuit gets one shot.
@@ -215,7 +298,7 @@ class QNN(Immutable):
         :class:`FastEstimator`; for another estimator's, use ``forward(..., return_std=True)``.
 
         Args:
-            input_data: Rows of 0/1, shaped (rows, inputs).
+            input_data: Shaped (rows, inputs).
             weights: Shaped (weights,).
 
         Returns:
@@ -224,7 +307,7 @@ class QNN(Immutable):
         Raises:
             ValueError: As for :meth:`forward`.
         """
-        rows, checked = as_bits(input_data, self.num_inputs), as_weights(weights, self.num_weights)
+        rows, checked = self.as_rows(input_data), as_weights(weights, self.num_weights)
         return np.maximum(self._variances.values(rows, checked), 0)
 
     @cached_property
@@ -254,7 +337,7 @@ class QNN(Immutable):
         Raises:
             ValueError: If a state is not pure, or is too large for memory.
         """
-        rows, checked = as_bits(X, self.num_inputs), as_weights(weights, self.num_weights)
+        rows, checked = self.as_rows(X), as_weights(weights, self.num_weights)
         size = self.num_weights
         check_memory(8.0 * size**2, f"A matrix of {size:,} weights", "Ask each member for its own.")
         matrix, by_row = np.zeros((size, size)), as_sample_weight(sample_weight, len(rows))
@@ -267,12 +350,12 @@ class QNN(Immutable):
         """Prepare rows once, to evaluate them at many weights.
 
         Args:
-            X: Rows of 0/1, shaped (rows, inputs).
+            X: Shaped (rows, inputs).
 
         Returns:
             An object with ``values(weights)``, ``jacobian(weights)`` and ``linearize(weights)``.
         """
-        return self.evaluator.bind(as_bits(X, self.num_inputs).copy())  # X may be refilled
+        return self.evaluator.bind(self.as_rows(X).copy())  # X may be refilled
 
     def objective(
         self,
@@ -286,7 +369,7 @@ class QNN(Immutable):
         """Return a callable from weights to the mean loss and its gradient.
 
         Args:
-            X: Rows of 0/1.
+            X: Shaped (rows, inputs).
             y: One row of targets for each row of ``X``.
             loss: ``"squared_error"``; ``"logistic"``, where outputs are logits and ``y`` is 0/1
                 or -1/+1; or ``"softmax"``, where ``y`` holds class indices or probabilities.
@@ -303,17 +386,17 @@ class QNN(Immutable):
         Raises:
             ValueError: If there are no rows, or ``y`` does not suit the loss and the outputs.
         """
-        rows = as_bits(X, self.num_inputs)
+        rows = self.as_rows(X)
         targets = as_targets(y, loss, len(rows), self.num_outputs, sample_weight)
         if shots is None:
-            return Objective(self.evaluator, self.num_weights, rows, targets)
+            return Objective(self, rows, targets)
         if loss != "squared_error":
             raise ValueError(
                 f"shots needs loss='squared_error', got {loss!r}: only its expected value follows "
                 "from the mean and the variance."
             )
         shot_noise = ShotNoise(self._variances, as_count(shots, "shots"))
-        return Objective(self.evaluator, self.num_weights, rows, targets, shot_noise)
+        return Objective(self, rows, targets, shot_noise)
 
     def spectrum(
         self, weights: ArrayLike | None, *, output: int = 0, max_degree: int | None = None
@@ -334,7 +417,7 @@ class QNN(Immutable):
             The spectrum, on ``num_inputs`` bits.
 
         Raises:
-            ValueError: If a member has too many terms to list.
+            ValueError: If it has real inputs, or a member has too many terms to list.
         """
         if max_degree is not None:
             as_count(max_degree, "max_degree", 0)
@@ -369,14 +452,14 @@ class QNN(Immutable):
         """Return the work of a prediction or a gradient, without running it.
 
         Args:
-            X: Rows of 0/1, shaped (rows, inputs).
+            X: Shaped (rows, inputs).
             weights: Shaped (weights,).
             gradient: Whether to include the parameter shifts.
 
         Returns:
             One logical pub for each group of like members, shaped (Paulis, parameter sets).
         """
-        rows, checked = as_bits(X, self.num_inputs), as_weights(weights, self.num_weights)
+        rows, checked = self.as_rows(X), as_weights(weights, self.num_weights)
         logical = PubEvaluator(self.groups, self.num_outputs, self.num_weights, None)
         pubs = [
             pub for group in logical.bind(rows).bindings for pub in group.pubs(checked, gradient)
@@ -400,7 +483,7 @@ class QNN(Immutable):
         count = int(mask.sum())
         weights[mask] = rng.normal(0, _INITIAL_COEFFICIENT_SPREAD / max(1, count) ** 0.5, count)
         for member in self.members:
-            weights[member.weight_slice][: member.num_offsets] = 0
+            weights[member.weight_slice][member.offset_indices] = 0
         return weights
 
     def seed_run(self, seed: int | None) -> int:
@@ -419,9 +502,21 @@ class QNN(Immutable):
 
         :meta private:
         """
+        self.require_bits("Fourier analysis")
         if as_count(output, "output", 0) >= self.num_outputs:
             raise ValueError(f"output must be below {self.num_outputs}, got {output}.")
         return groups_feeding(self._simulated if simulated else self.groups, output)
+
+
+def _batched(values: Floats, batch: tuple[int, ...] | None) -> Floats:
+    return values if batch is None else values.reshape(*batch, *values.shape[1:])
+
+
+def _register_as_estimator_qnn() -> None:
+    """Qiskit's EffectiveDimension takes the outputs of any other class for probabilities."""
+    networks = sys.modules.get("qiskit_machine_learning.neural_networks")
+    if networks is not None and not issubclass(QNN, networks.EstimatorQNN):
+        networks.EstimatorQNN.register(QNN)
 
 
 def check_qnn(qnn: QNN) -> None:

@@ -59,9 +59,8 @@ def embedding_groups(
         if (key := (member.measured, values)) not in bound:
             binding = dict(zip([member.weight_params[i] for i in angles], values, strict=True))
             nothing = np.empty((0, circuit.num_qubits), dtype=np.uint8)
-            bound[key] = MeasuredCircuit(
-                circuit.assign_parameters(binding), member.input_params, (), nothing, 0
-            )
+            state, reals = circuit.assign_parameters(binding), member.measured.real_inputs
+            bound[key] = MeasuredCircuit(state, member.input_params, (), nothing, 0, None, reals)
         members.append(
             member._with(measured=bound[key], num_weights=0, outputs=(), coefficients=None)
         )

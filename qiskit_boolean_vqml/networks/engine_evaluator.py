@@ -7,12 +7,12 @@ import numpy as np
 
 from .._utils.arrays import Bits, Floats
 from ..engine.cpu.losses import Targets
-from .engine_groups import BoundGroup, DistinctRows, Quantity, bind_group
+from .engine_groups import BoundGroup, DistinctRows, Quantity, RealRows, bind_group
 from .evaluator import BoundRows, Evaluator, LossAndGradient, Pullback
 from .member import MemberGroup
 
 # How often a job is expected to recur, which decides whether compiling a faster plan pays.
-_CALLS_WHEN_ASKED = 10
+CALLS_WHEN_ASKED = 10
 CALLS_WHEN_BOUND = 2000
 _STREAMED_BYTES = 32 << 20
 
@@ -40,15 +40,15 @@ class EngineEvaluator(Evaluator):
     def values(self, rows: Bits, weights: Floats) -> Floats:
         step = max(1, _STREAMED_BYTES // (4 * rows.shape[1] + 16 * self.num_outputs + 48))
         if len(rows) <= step:
-            return _EngineRows(self, rows, _CALLS_WHEN_ASKED).values(weights)
+            return _EngineRows(self, rows, CALLS_WHEN_ASKED).values(weights)
         result = np.empty((len(rows), self.num_outputs))
         for start in range(0, len(rows), step):
-            part = _EngineRows(self, rows[start : start + step], _CALLS_WHEN_ASKED)
+            part = _EngineRows(self, rows[start : start + step], CALLS_WHEN_ASKED)
             result[start : start + step] = part.values(weights)
         return result
 
     def jacobian(self, rows: Bits, weights: Floats) -> Floats:
-        return _EngineRows(self, rows, _CALLS_WHEN_ASKED).jacobian(weights)
+        return _EngineRows(self, rows, CALLS_WHEN_ASKED).jacobian(weights)
 
 
 class _EngineRows(BoundRows):
@@ -108,7 +108,11 @@ class _EngineRows(BoundRows):
         (first, *others), outputs = self._evaluator.groups, list(range(self._evaluator.num_outputs))
         if not others and first.outputs.tolist() == [outputs]:
             columns = np.ascontiguousarray(self._rows.T)
-            only = DistinctRows(first, columns, self._calls, Quantity.VALUES)
+            if first.measured.planner.cone.has_reals:
+                only: DistinctRows = RealRows(first, columns, self._calls, Quantity.VALUES)
+            else:
+                bits = (columns == 1).view(np.uint8)
+                only = DistinctRows(first, bits, self._calls, Quantity.VALUES)
             if only.batch.fuses_loss:
                 return only.loss_function(targets)
         _ = self._parts  # a circuit that is too large is refused now, not at the first step

@@ -1,15 +1,16 @@
 """Like members on the engine: all at once through truth tables, or each on its distinct rows."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
-from .._utils.arrays import Bits, Floats
+from .._utils.arrays import Bits, Floats, Inputs
 from .._utils.bits import cube, distinct_rows, row_numbers
 from .._utils.limits import MAX_TABLE_BITS
-from ..engine.batch import Batch
+from ..engine.batch import batch_for
 from ..engine.cpu.lookups import Lookups
 from ..engine.cpu.losses import Targets
 from .evaluator import LossAndGradient
@@ -30,10 +31,15 @@ class Quantity(Enum):
 
 
 def bind_group(
-    group: MemberGroup, columns: Bits, calls: float, quantity: Quantity
+    group: MemberGroup, columns: Inputs, calls: float, quantity: Quantity
 ) -> list["BoundGroup"]:
     """Prepare transposed rows in the cheaper of the two ways."""
     members, num_bits = len(group), len(group.measured.planner.cone.inputs)
+    if group.measured.planner.cone.has_reals:
+        each = [group] if members == 1 else [group.take(slice(i, i + 1)) for i in range(members)]
+        return [RealRows(single, columns, calls * members, quantity) for single in each]
+    if columns.dtype != np.uint8:  # the real columns are other members'
+        columns = (columns == 1).view(np.uint8)
     per_row = quantity is Quantity.ROW_GRADIENTS
     if num_bits <= MAX_TABLE_BITS and _tables_are_cheaper(group, columns.shape[1], calls, per_row):
         step = max(1, (1 << MAX_TABLE_BITS) // (group.outputs.shape[1] << num_bits))
@@ -61,7 +67,7 @@ class BoundGroup(ABC):
     """A group with rows. Totals and derivatives are shaped (the QNN's outputs, rows)."""
 
     def __init__(
-        self, group: MemberGroup, patterns: Bits, calls: float, quantity: Quantity
+        self, group: MemberGroup, patterns: Inputs, calls: float, quantity: Quantity
     ) -> None:
         self.group = group
         if quantity is Quantity.VARIANCES:
@@ -69,7 +75,7 @@ class BoundGroup(ABC):
         else:
             per_row = quantity is Quantity.ROW_GRADIENTS
             plan = group.measured.planner.choose(len(group), len(patterns), calls, per_row)
-            self.batch = Batch(plan, patterns, len(group))
+            self.batch = batch_for(plan, patterns, len(group))
 
     @abstractmethod
     def add_values(self, totals: Floats, weights: Floats) -> None:
@@ -142,9 +148,12 @@ class DistinctRows(BoundGroup):
     def _patterns_of_rows(self, member: int) -> np.ndarray:
         return self._pattern_of_row
 
+    def _targets_by_pattern(self, targets: Targets) -> Targets:
+        return targets.merged(self._pattern_of_row, self.batch.num_rows)
+
     def loss_function(self, targets: Targets) -> LossAndGradient:
         """Return the loss of a QNN that is this member alone, computed inside the kernel."""
-        merged = targets.merged(self._pattern_of_row, self.batch.num_rows)
+        merged = self._targets_by_pattern(targets)
         num_weights = self.group.weight_indices.shape[1]
         template = self.group.parameters(np.zeros(num_weights))
         batch_loss, offset = self.batch.loss, merged.offset
@@ -156,3 +165,33 @@ class DistinctRows(BoundGroup):
             return loss + offset, gradient[0, :num_weights]
 
         return loss_and_gradient
+
+
+class RealRows(DistinctRows):
+    """One member with real inputs. Such rows seldom repeat, so each is its own pattern."""
+
+    def __init__(
+        self, group: MemberGroup, columns: Floats, calls: float, quantity: Quantity
+    ) -> None:
+        self._columns, self._pattern_of_row = _bits_used(group)[0], np.s_[:]  # type: ignore[assignment]
+        BoundGroup.__init__(self, group, columns[self._columns].T, calls, quantity)
+
+    def _cotangent_by_pattern(self, cotangent: Floats) -> Floats:
+        return cotangent[self.group.outputs[0]]
+
+    def _targets_by_pattern(self, targets: Targets) -> Targets:
+        return targets
+
+    def recording(self) -> "RealRows":
+        """Return a copy whose reverse passes `add_input_gradient` can read."""
+        twin = copy(self)
+        twin.batch = self.batch.recording()
+        return twin
+
+    def add_input_gradient(self, by_inputs: Floats, index: int = 0) -> None:
+        """Add one reverse pass's derivatives to a (rows, the QNN's inputs) matrix."""
+        measured, by_columns = self.group.measured, self.batch.by_columns[index]
+        pairs = zip(measured.planner.cone.inputs, self._columns.tolist(), strict=True)
+        for position, (source, column) in enumerate(pairs):
+            if source in measured.real_inputs:
+                by_inputs[:, column] += by_columns[:, position]

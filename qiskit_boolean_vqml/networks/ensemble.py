@@ -53,6 +53,7 @@ class EnsembleQNN(QNN):
             needed if num_outputs is None else as_count(num_outputs, "num_outputs", needed)
         )
         self.num_inputs = max(member.num_inputs for member in given)
+        self.input_gradients = any(member.input_gradients for member in given)
         wired: list[Any] = []
         start = 0
         for member, targets in zip(given, fed, strict=True):

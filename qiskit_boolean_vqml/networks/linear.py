@@ -25,14 +25,17 @@ class LinearQNN(QNN, Member):
     own copies of the circuits and observables.
 
     Args:
-        embedding: A circuit with one parameter per bit. An :class:`Embedding` or its name stands
+        embedding: A circuit with one parameter per input. An :class:`Embedding` or its name stands
             for its circuit on ``bits``, or else ``num_inputs`` bits, or else the bits that fill the
             qubits of the ansatz or the observables.
         ansatz: A circuit of the same width whose parameters are weights, or None for no ansatz.
         observables: A Hermitian ``SparsePauliOp``, a list of them (one output each) or a
             :class:`TrainableObservable`. The default is the trainable diagonal.
-        input_params: The embedding's bit parameters in order, if it has weights too.
-        bits: The column of ``X`` that feeds each bit parameter.
+        input_params: The embedding's inputs in order, if it has weights too.
+        real_params: Those of the inputs that take any real number. The others take only 0 and 1.
+        weight_params: All the circuits' other parameters, to give the weights another order.
+        input_gradients: Whether :meth:`backward` differentiates by the real inputs too.
+        bits: The column of ``X`` that feeds each input.
         num_inputs: The number of columns of ``X``; by default just enough for ``bits``.
         estimator: An Estimator V2 or a backend. The default is the exact engine.
         pass_manager: Transpiles the circuit for the estimator; observables follow its layout.
@@ -61,6 +64,9 @@ class LinearQNN(QNN, Member):
         observables: Observables | None = None,
         *,
         input_params: Sequence[Parameter] | None = None,
+        real_params: Iterable[Parameter] = (),
+        weight_params: Iterable[Parameter] | None = None,
+        input_gradients: bool = False,
         bits: Iterable[int] | None = None,
         num_inputs: int | None = None,
         estimator: Any = None,
@@ -81,6 +87,14 @@ class LinearQNN(QNN, Member):
         angles = dict.fromkeys([*embedding.parameters, *getattr(self._ansatz, "parameters", ())])
         for parameter in inputs:
             del angles[parameter]
+        if weight_params is not None:
+            angles = dict.fromkeys(_in_given_order(list(angles), list(weight_params)))
+        reals = _positions(inputs, real_params, "real_params")
+        if input_gradients and not reals:
+            raise ValueError(
+                "input_gradients needs a real input, as bits have no gradient. Pass real_params."
+            )
+        self.input_gradients = bool(input_gradients)
 
         if isinstance(self._observables, TrainableObservable):
             letters, self.coefficients = letters_of(self._observables.paulis), None
@@ -89,9 +103,80 @@ class LinearQNN(QNN, Member):
         else:
             letters, self.coefficients = coefficient_table(self._observables)
             self.num_outputs, self.num_weights = len(self._observables), len(angles)
-        self.measured = MeasuredCircuit(circuit, inputs, list(angles), letters, self.num_outputs)
+        self.measured = MeasuredCircuit(
+            circuit, inputs, list(angles), letters, self.num_outputs, real_inputs=reals
+        )
         self.execution = Execution(estimator, pass_manager, precision)
         vars(self).update(self._wiring(bits, num_inputs))
+
+    @classmethod
+    def from_circuit(
+        cls,
+        circuit: QuantumCircuit,
+        input_params: Iterable[Parameter] | None = None,
+        weight_params: Iterable[Parameter] | None = None,
+        observables: Observables | None = None,
+        input_gradients: bool = False,
+        *,
+        bit_params: Iterable[Parameter] = (),
+        estimator: Any = None,
+        pass_manager: PassManager | None = None,
+        default_precision: float | None = None,
+        gradient: object = None,
+    ) -> "LinearQNN":
+        """Return the network that ``EstimatorQNN`` would be with the same arguments.
+
+        Args:
+            circuit: Gates with inputs and weights anywhere, in any expression.
+            input_params: The parameters that take the columns of ``X``, in order. They are real.
+            weight_params: All the other parameters, in the order of the weights.
+            observables: One for each output, or a :class:`TrainableObservable`. The default is Z
+                on every qubit, following the circuit's layout if it has one.
+            input_gradients: Whether :meth:`backward` differentiates by the inputs too.
+            bit_params: Those of the inputs that take only 0 and 1. They are checked.
+            estimator: An Estimator V2 or a backend. The default is the exact engine.
+            pass_manager: Transpiles the circuit for the estimator; observables follow its layout.
+            default_precision: The standard error to ask of ``estimator``; by default its own.
+            gradient: Not used. Gradients come from adjoint differentiation or parameter shifts.
+
+        Returns:
+            The QNN.
+
+        Raises:
+            ValueError: If the two lists do not hold each of the circuit's parameters once.
+
+        Example:
+            >>> x, w = Parameter("x"), Parameter("w")
+            >>> circuit = QuantumCircuit(1)
+            >>> _ = circuit.ry((w * x).sin(), 0)
+            >>> qnn = LinearQNN.from_circuit(circuit, [x], [w], input_gradients=True)
+            >>> qnn.forward([0.5], [2.0]).round(3).tolist()
+            [[0.666]]
+            >>> [gradient.round(3).item() for gradient in qnn.backward([0.5], [2.0])]
+            [-0.806, -0.201]
+        """
+        _check_circuits(circuit, None)
+        inputs = () if input_params is None else tuple(input_params)
+        bits = _positions(inputs, bit_params, "bit_params")
+        layout, width = circuit.layout, circuit.num_qubits
+        qubits = range(width) if layout is None else layout.final_index_layout()
+        if observables is None:
+            observables = SparsePauliOp.from_sparse_list([("Z" * len(qubits), qubits, 1)], width)
+        if layout is not None and len(qubits) == width:
+            # The observables then name physical qubits, so the layout has nothing more to say.
+            circuit = QuantumCircuit(width).compose(circuit)
+        return LinearQNN(
+            circuit,
+            None,
+            observables,
+            input_params=inputs,
+            real_params=[each for index, each in enumerate(inputs) if index not in bits],
+            weight_params=() if weight_params is None else weight_params,
+            input_gradients=input_gradients and bool(inputs),
+            estimator=estimator,
+            pass_manager=pass_manager,
+            precision=None if estimator is None else default_precision,
+        )
 
     @property
     def members(self) -> tuple[Self]:
@@ -173,6 +258,24 @@ def _input_params(
             "Take them from embedding.parameters."
         )
     return inputs
+
+
+def _positions(inputs: Sequence[Parameter], chosen: Iterable[Parameter], name: str) -> set[int]:
+    index_of = {parameter: index for index, parameter in enumerate(inputs)}
+    try:
+        return {index_of[parameter] for parameter in chosen}
+    except KeyError as error:
+        raise ValueError(f"{name} must be among input_params, got {error.args[0]}.") from None
+
+
+def _in_given_order(angles: list[Parameter], given: list[Parameter]) -> list[Parameter]:
+    if len(given) != len(angles) or set(given) != set(angles):
+        raise ValueError(
+            "weight_params must list, once each, the circuit's parameters that are not in "
+            f"input_params. Those are {list(map(str, angles))!s:.200}, got "
+            f"{list(map(str, given))!s:.200}."
+        )
+    return given
 
 
 def _laid_out(

@@ -57,7 +57,8 @@ class MeasuredCircuit(Immutable):
 
     Attributes:
         circuit: The embedding followed by the ansatz. Nothing may edit it.
-        inputs: The parameters that take bits, in order.
+        inputs: The parameters that take a row's values, in order.
+        real_inputs: The indices of those that take any real number. The others take bits.
         angles: The circuit's other parameters, in order.
         letters: The Paulis, shaped (Paulis, qubits).
         num_outputs: How many weighted sums of the Paulis it gives.
@@ -72,7 +73,9 @@ class MeasuredCircuit(Immutable):
         letters: Bits,
         num_outputs: int,
         simulator: FastEstimator | None = None,
+        real_inputs: Iterable[int] = (),
     ) -> None:
+        self.real_inputs = frozenset(real_inputs)
         self.circuit, self.inputs, self.angles = circuit, tuple(inputs), tuple(angles)
         self.letters, self.num_outputs, self.simulator = letters, num_outputs, simulator
 
@@ -94,13 +97,13 @@ class MeasuredCircuit(Immutable):
             qubits = map(index_of.__getitem__, instruction.qubits)
             gates.append((instruction.name, instruction.label, *qubits, *values))
         shape = len(self.inputs), len(self.angles), self.num_outputs, self.letters.shape
-        return shape, self.letters.tobytes(), circuit.layout is None, tuple(gates)
+        return shape, self.real_inputs, self.letters.tobytes(), circuit.layout is None, tuple(gates)
 
     @cached_property
     def tape(self) -> Tape:
         """The engine's reading of the circuit."""
         read = read_circuit if self.simulator is None else self.simulator.read
-        return read(self.circuit, self.inputs, self.angles)
+        return read(self.circuit, self.inputs, self.angles, real_inputs=self.real_inputs)
 
     @cached_property
     def measured_tape(self) -> MeasuredTape:
@@ -143,6 +146,7 @@ class Member(Immutable):
     weight_slice: slice
     num_inputs: int
     num_weights: int
+    input_gradients: bool
     _embedding: QuantumCircuit
     _ansatz: QuantumCircuit | None
     _observables: TrainableObservable | list[SparsePauliOp]
@@ -169,8 +173,13 @@ class Member(Immutable):
 
     @property
     def input_params(self) -> tuple[Parameter, ...]:
-        """The parameters that take bits, in order."""
+        """The parameters that take a row's values, in order."""
         return self.measured.inputs
+
+    @property
+    def real_params(self) -> tuple[Parameter, ...]:
+        """Those of ``input_params`` that take any real number. The others take bits."""
+        return tuple(self.measured.inputs[index] for index in sorted(self.measured.real_inputs))
 
     @property
     def weight_params(self) -> tuple[Parameter, ...]:
@@ -178,18 +187,21 @@ class Member(Immutable):
         return self.measured.angles
 
     @property
-    def num_offsets(self) -> int:
-        """How many of its first weights are offsets from a fixed embedding, and start at 0.
+    def offset_indices(self) -> list[int]:
+        """Which of its weights are offsets from a fixed embedding, and start at 0.
 
         :meta private:
         """
-        return len(getattr(self._embedding, "offset_params", ()))
+        offsets = set(getattr(self._embedding, "offset_params", ()))
+        return (
+            [i for i, angle in enumerate(self.weight_params) if angle in offsets] if offsets else []
+        )
 
     def with_bits(self, bits: Iterable[int], num_inputs: int | None = None) -> Self:
         """Return a cheap copy that reads other columns and shares this one's circuit.
 
         Args:
-            bits: The column of ``X`` that feeds each bit parameter.
+            bits: The column of ``X`` that feeds each input.
             num_inputs: The number of columns of ``X``; by default just enough for ``bits``.
 
         Returns:
@@ -253,6 +265,11 @@ class MemberGroup:
     def trains_coefficients(self) -> bool:
         """Whether the coefficients are weights."""
         return not self.fixed.shape[1]
+
+    @property
+    def is_real(self) -> np.ndarray:
+        """True for each column of ``bits`` that feeds a real input."""
+        return np.array([i in self.measured.real_inputs for i in range(self.bits.shape[1])], bool)
 
     def parameters(self, weights: Floats) -> Floats:
         """Return each member's angles and then its coefficients."""

@@ -1,16 +1,29 @@
 """A QNN's mean loss on fixed data, as a function of the weights."""
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._utils.arrays import Bits, Floats
+from .._utils.arrays import Floats, Inputs
 from .._utils.bits import distinct_rows
 from .._utils.checks import as_choice, as_reals, as_sample_weight, as_weights
 from ..engine.cpu.losses import LOSSES, Targets
 from .evaluator import BoundRows, Evaluator
+from .input_gradients import InputGradients
 from .losses import Loss, targets_for
+
+
+class Model(Protocol):
+    """What an objective needs of a QNN."""
+
+    num_weights: int
+
+    @property
+    def evaluator(self) -> Evaluator: ...
+
+    def bind_inputs(self, rows: Inputs) -> InputGradients: ...
 
 
 class ShotNoise(NamedTuple):
@@ -25,21 +38,23 @@ class Objective:
 
     .. math:: L(w) = \sum_i s_i \, \ell(f(x_i, w), y_i) \Big/ \sum_i s_i,
 
-    where :math:`s` are the sample weights. Equal rows are evaluated once.
+    where :math:`s` are the sample weights. Equal rows of bits are evaluated once.
     """
 
     def __init__(
         self,
-        evaluator: Evaluator,
-        num_weights: int,
-        rows: Bits,
+        model: Model,
+        rows: Inputs,
         targets: Targets,
         shot_noise: ShotNoise | None = None,
     ) -> None:
-        distinct, inverse = distinct_rows(rows)
-        self._evaluator, self._num_weights, self._distinct = evaluator, num_weights, distinct
-        self._targets = targets.merged(inverse, len(distinct))
-        self._rows = evaluator.bind(distinct)
+        if rows.dtype == np.uint8:
+            distinct, inverse = distinct_rows(rows)
+            self._targets = targets.merged(inverse, len(distinct))
+        else:  # each row has its own input gradient
+            distinct, self._targets = rows.copy(), targets
+        self._model, self._num_weights, self._distinct = model, model.num_weights, distinct
+        self._rows = model.evaluator.bind(distinct)
         # Only the built-in losses can be computed inside the engine's kernel.
         bound = type(self._rows) if isinstance(targets, Targets) else BoundRows
         self._loss_and_gradient = bound.loss_function(self._rows, self._targets)
@@ -67,6 +82,27 @@ class Objective:
         added = float(np.vdot(variances, self._by_variance))
         return loss + added, gradient + pullback(self._by_variance)
 
+    def with_input_gradient(self, weights: ArrayLike) -> tuple[float, Floats, Floats]:
+        """Evaluate the loss, and differentiate it by the real inputs too.
+
+        Args:
+            weights: Shaped (weights,).
+
+        Returns:
+            The loss, its gradient by ``X``, shaped (rows, inputs) and 0 for bits, and its gradient
+            by the weights.
+
+        Raises:
+            ValueError: If the model has no real input, or the loss includes shot noise.
+        """
+        if self._shot_noise is not None:
+            raise ValueError("Shot noise has no gradient by the inputs. Leave shots out.")
+        return self._input_gradients.loss(as_weights(weights, self._num_weights), self._targets)
+
+    @cached_property
+    def _input_gradients(self) -> InputGradients:
+        return self._model.bind_inputs(self._distinct)
+
     def value(self, weights: ArrayLike) -> float:
         """Return the loss alone, which on an estimator needs no shifted circuits.
 
@@ -84,7 +120,7 @@ class Objective:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         data = self._distinct, self._targets
-        return Objective, (self._evaluator, self._num_weights, *data, self._shot_noise)
+        return Objective, (self._model, *data, self._shot_noise)
 
 
 def as_targets(

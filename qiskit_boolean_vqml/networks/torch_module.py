@@ -9,17 +9,19 @@ import torch
 from numpy.typing import ArrayLike
 from torch.autograd.function import once_differentiable
 
-from .._utils.arrays import Bits, Seed
-from .._utils.checks import as_bits, as_weights
+from .._utils.arrays import Inputs, Seed
+from .._utils.checks import as_weights
 from .base import QNN, check_qnn
 from .evaluator import BoundRows
+from .input_gradients import InputGradients
 
 
 class TorchQNN(torch.nn.Module):
-    """A layer from bits, shaped (..., inputs), to a QNN's outputs, shaped (..., outputs).
+    """A layer from inputs, shaped (..., inputs), to a QNN's outputs, shaped (..., outputs).
 
     Its backward pass is one reverse sweep of the engine, where qiskit-machine-learning's
-    ``TorchConnector`` builds the whole Jacobian. Bits have no gradient, so it is a first layer.
+    ``TorchConnector`` builds the whole Jacobian. Real inputs have gradients whenever they
+    require them, whatever the QNN's ``input_gradients``. A QNN of bits alone is a first layer.
 
     Args:
         qnn: Any QNN, on the engine or on an estimator.
@@ -57,40 +59,44 @@ class TorchQNN(torch.nn.Module):
         self.weight = torch.nn.Parameter(
             torch.tensor(weights, dtype=dtype or torch.get_default_dtype())
         )
-        self._last: tuple[Bits, BoundRows, QNN] | None = None
+        self._last: tuple[Inputs, BoundRows, QNN] | None = None
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
-        """Return the outputs for bits of any dtype.
+        """Return the outputs for inputs of any dtype.
 
         Args:
-            X: 0/1, shaped (..., inputs).
+            X: Shaped (..., inputs): 0/1, or any number in the QNN's ``real_columns``.
 
         Returns:
             Shaped (..., outputs).
 
         Raises:
-            ValueError: If ``X`` is not bits, or requires a gradient.
+            ValueError: If ``X`` does not suit the QNN, or requires a gradient and is all bits.
         """
-        if torch.is_tensor(X) and X.requires_grad:
+        needs_gradient = torch.is_tensor(X) and X.requires_grad and torch.is_grad_enabled()
+        if needs_gradient and not self.qnn.has_reals:
             raise ValueError(
                 "X requires a gradient, but bits have none, so the layers before this one would "
-                "never train. Make this the first layer, or pass X.detach()."
+                "never train. Make this the first layer, pass X.detach(), or give the QNN real "
+                "inputs with LinearQNN.from_circuit."
             )
         values = _to_numpy(X)
         batch = values.shape[:-1]
         flat = values.reshape(-1, values.shape[-1]) if values.ndim > 2 else values
-        bound = self._bound(as_bits(flat, self.qnn.num_inputs))
-        if torch.is_grad_enabled() and self.weight.requires_grad:
-            outputs = _Expectations.apply(self.weight, bound)
+        rows = self.qnn.as_rows(flat)
+        if needs_gradient:
+            outputs = _WithInputGradients.apply(X, self.weight, self.qnn.bind_inputs(rows.copy()))
+        elif torch.is_grad_enabled() and self.weight.requires_grad:
+            outputs = _Expectations.apply(self.weight, self._bound(rows))
         else:
-            outputs = self.weight.new_tensor(bound.values(_checked(self.weight)))
+            outputs = self.weight.new_tensor(self._bound(rows).values(_checked(self.weight)))
         return outputs.reshape(*batch, self.qnn.num_outputs)
 
     def extra_repr(self) -> str:
         """Name the QNN when a model is printed."""
         return repr(self.qnn)
 
-    def _bound(self, rows: Bits) -> BoundRows:
+    def _bound(self, rows: Inputs) -> BoundRows:
         """Prepare rows, unless they are last call's, as they are in full-batch training."""
         last = self._last
         if last is None or last[2] is not self.qnn or not np.array_equal(rows, last[0]):
@@ -113,6 +119,23 @@ class _Expectations(torch.autograd.Function):
     def backward(context: Any, cotangent: torch.Tensor) -> tuple[torch.Tensor, None]:
         array = np.array(_to_numpy(cotangent), dtype=np.float64, order="C")
         return cotangent.new_tensor(context.pullback(array)), None
+
+
+class _WithInputGradients(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, X: torch.Tensor, weight: torch.Tensor, bound: InputGradients
+    ) -> torch.Tensor:
+        context.bound, context.weights = bound, _checked(weight)
+        context.shape, context.device = X.shape, X.device
+        return weight.new_tensor(np.ascontiguousarray(bound.values(context.weights)))
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, cotangent: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
+        by_inputs, by_weights = context.bound.pullback(context.weights, _to_numpy(cotangent))
+        by_inputs = cotangent.new_tensor(by_inputs.reshape(context.shape), device=context.device)
+        return by_inputs, cotangent.new_tensor(by_weights), None
 
 
 def _to_numpy(values: Any) -> np.ndarray:

@@ -3,13 +3,18 @@ import pickle
 
 import numpy as np
 import pytest
+from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from qiskit.primitives import StatevectorEstimator
+from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_boolean_vqml import EnsembleQNN, JuntaQNN, LinearQNN, QRACEmbedding, TrainableObservable
 from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 
 torch = pytest.importorskip("torch")
+
+from qiskit_machine_learning.connectors import TorchConnector  # noqa: E402
+from qiskit_machine_learning.neural_networks import EstimatorQNN  # noqa: E402
 
 from qiskit_boolean_vqml.networks.torch_module import TorchQNN  # noqa: E402
 
@@ -96,3 +101,31 @@ def test_bfloat16_bits_are_read_and_other_models_refused():
     torch.testing.assert_close(layer(ROWS.bfloat16()), layer(ROWS))
     with pytest.raises(TypeError, match="qnn must be"):
         TorchQNN(default_ansatz(2))
+
+
+@pytest.mark.parametrize("estimator", [None, StatevectorEstimator()])
+def test_layers_before_it_get_the_gradients_of_torch_connector(estimator):
+    features, ansatz = zz_feature_map(2), real_amplitudes(2, reps=1)
+    arguments = {
+        "circuit": features.compose(ansatz),
+        "input_params": features.parameters,
+        "weight_params": ansatz.parameters,
+        "observables": [SparsePauliOp("ZI"), SparsePauliOp("XY")],
+    }
+    start, gradients = np.linspace(0.1, 1, 4), []
+    for layer in (
+        TorchQNN(LinearQNN.from_circuit(**arguments, estimator=estimator), start),
+        TorchConnector(EstimatorQNN(**arguments, input_gradients=True), start),
+    ):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(3, 2), layer, torch.nn.Linear(2, 1))
+        model(torch.randn(3, 3)).square().sum().backward()
+        gradients.append(torch.cat([each.grad.ravel() for each in model.parameters()]))
+    torch.testing.assert_close(*gradients)
+
+
+def test_real_inputs_pass_the_gradient_check_with_any_leading_axes():
+    features = zz_feature_map(2)
+    layer = TorchQNN(LinearQNN.from_circuit(features, features.parameters, [], "XZ")).double()
+    X = torch.linspace(0, 1, 12, dtype=torch.float64).reshape(2, 3, 2).requires_grad_()
+    assert torch.autograd.gradcheck(layer, [X])

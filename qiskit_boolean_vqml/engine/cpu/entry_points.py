@@ -21,10 +21,14 @@ VALUES, PULLBACK, LOSS, JACOBIAN = range(4)
 
 
 class Rows(NamedTuple):
-    """A program's inputs: first the columns of ``bits``, then those of ``reals``."""
+    """A program's inputs: first the columns of ``bits``, then those of ``reals``.
+
+    Unless ``adjoints`` has no rows, it receives a lone member's derivatives by ``reals``.
+    """
 
     bits: Bits
     reals: Floats
+    adjoints: Floats = np.empty((0, 0))
 
 
 class Contraction(NamedTuple):
@@ -96,7 +100,11 @@ def run_rows(
                     adjoints[first_output + output, lane] = table[
                         member * num_outputs + output, block + lane
                     ]
-            reverse(program, program.reverse_stop, end, values, adjoints)
+            stop = program.body_start if len(rows.adjoints) else program.reverse_stop
+            reverse(program, stop, end, values, adjoints)
+            for column in range(rows.adjoints.shape[1]):
+                for lane in range(count):
+                    rows.adjoints[block + lane, column] = adjoints[num_bits + column, lane]
             if mode == JACOBIAN or block + count == last_row:
                 reverse(program, zero, program.body_start, values, adjoints)
                 for lane in range(count if mode == JACOBIAN else width):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -16,6 +16,7 @@ from ..._utils.circuits import standard_parameters
 
 _MAX_MONOMIALS = 4096
 _MAX_DEGREE = 4  # multiplying out longer products is slow, and their terms cancel away digits
+_FEW_ROWS = 32  # Qiskit binds these one by one, which spares importing SymPy
 
 # Qiskit's own derivative of some quotients never returns, so it is asked only of polynomials.
 _NOT_POLYNOMIAL = re.compile(r"\*\*|/(?!\d)|[a-z]\(")
@@ -58,6 +59,8 @@ class Formula:
         rows, inverse = table[:, self.indices], np.arange(len(table))
         if rows.dtype == np.uint8:  # few patterns of bits, however many rows
             rows, inverse = distinct_rows(rows)
+        elif len(rows) > _FEW_ROWS and (values := self._on_columns(None, table)) is not None:
+            return values
         results = []
         for row in rows.astype(np.float64).tolist():
             binding = dict(zip(self.parameters, row, strict=True))
@@ -71,21 +74,33 @@ class Formula:
 
     def derivative(self, table: Floats, column: int) -> Floats:
         """Return its derivative by one column, on each row."""
-        with np.errstate(all="ignore"):
-            values = self._derivatives[self.indices.index(column)](*table[:, self.indices].T)
-        if not np.isfinite(values).all():
+        values = self._on_columns(self.indices.index(column), table)
+        if values is None:
             raise ValueError(
                 f"The angle {self.expression} has no derivative here. Rewrite it, or train with an "
                 "optimizer that needs no gradient."
             )
-        return np.broadcast_to(np.real(values), len(table))
+        return values
+
+    def _on_columns(self, by: int | None, table: Floats) -> Floats | None:
+        """Return its values or their derivatives by one parameter, if all are real and finite."""
+        if by not in self._functions:
+            self._functions[by] = _as_function(*self._standard_form, by)
+        with np.errstate(all="ignore"):
+            values = self._functions[by](*[table[:, index] for index in self.indices])
+        if not np.isfinite(values).all() or np.abs(np.imag(values)).max(initial=0) > 1e-12:
+            return None
+        return np.full(len(table), np.real(values), dtype=np.float64)
 
     @cached_property
-    def _derivatives(self) -> list[Callable[..., Any]]:
+    def _functions(self) -> dict[int | None, Callable[..., Any]]:
+        return {}
+
+    @property
+    def _standard_form(self) -> tuple[ParameterExpression, tuple[Parameter, ...]]:
         # With standard names, the formulas of a circuit's like gates share the work.
         names = standard_parameters(len(self.parameters))
-        renamed = self.expression.subs(dict(zip(self.parameters, names, strict=True)))
-        return [_differentiate(renamed, names, name) for name in names]
+        return self.expression.subs(dict(zip(self.parameters, names, strict=True))), names
 
 
 def constant_angle(value: float) -> Angle:
@@ -111,10 +126,17 @@ def inputs_first(angle: Angle) -> tuple[Angle, ...]:
 class AngleReader:
     """Turns the expressions of one circuit into angles, and collects the formulas among them.
 
-    Where one expression mixes inputs and weights beyond a polynomial, inputs are taken as bits.
+    An expression that mixes bits and weights beyond a polynomial is expanded over the bits' values.
+    If it holds one of ``real_inputs``, it becomes an input formula that reads weights too.
     """
 
-    def __init__(self, inputs: Sequence[Parameter], weights: Sequence[Parameter]) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[Parameter],
+        weights: Sequence[Parameter],
+        real_inputs: Collection[int] = (),
+    ) -> None:
+        self._reals = {inputs[index] for index in real_inputs}
         self._inputs = {parameter: index for index, parameter in enumerate(inputs)}
         self._weights = {parameter: index for index, parameter in enumerate(weights)}
         self.input_formulas: dict[Formula, int] = {}
@@ -130,8 +152,10 @@ class AngleReader:
         bits = _by_name(parameter for parameter in value.parameters if parameter in self._inputs)
         if not bits:
             return (Monomial(1.0, self._weight_formula(value), ()),)
-        if len(bits) == len(value.parameters):
-            return (Monomial(1.0, None, (_number(value, self._inputs, self.input_formulas),)),)
+        if len(bits) == len(value.parameters) or not self._reals.isdisjoint(bits):
+            formulas, first = self.input_formulas, len(self._inputs)
+            index = formulas.setdefault(Formula.of(value, self._columns), first + len(formulas))
+            return (Monomial(1.0, None, (index,)),)
         if 2 ** len(bits) > _MAX_MONOMIALS:
             raise ValueError(
                 f"An angle mixes weights and {len(bits)} bits in a way that is not a polynomial; "
@@ -150,19 +174,25 @@ class AngleReader:
         return Monomial(scale, self._weights[weights[0]] if weights else None, inputs)
 
     def _weight_formula(self, expression: ParameterExpression) -> int:
-        return _number(expression, self._weights, self.weight_formulas)
+        formulas, first = self.weight_formulas, len(self._weights)
+        return formulas.setdefault(Formula.of(expression, self._weights), first + len(formulas))
+
+    @cached_property
+    def _columns(self) -> dict[Parameter, int]:
+        return {parameter: index for index, parameter in enumerate((*self._inputs, *self._weights))}
 
 
 @lru_cache(maxsize=4096)
-def _differentiate(
-    expression: ParameterExpression, arguments: tuple[Parameter, ...], by: Parameter
+def _as_function(
+    expression: ParameterExpression, arguments: tuple[Parameter, ...], index: int | None
 ) -> Callable[..., Any]:
-    """Return a derivative as a NumPy function of the arguments."""
+    """Return an expression, or its derivative by one argument, as a NumPy function of them all."""
+    by = None if index is None else arguments[index]
     if (polynomial := _expand(expression)) is not None:
         terms = [
-            (scale, [arguments.index(factor) for factor in factors if factor != by])
+            (scale, [arguments.index(factor) for factor in factors if by is None or factor != by])
             for factors, scale in polynomial.items()
-            if by in factors
+            if by is None or by in factors
         ]
         return lambda *columns: sum(
             math.prod((columns[index] for index in indices), start=scale)
@@ -173,16 +203,10 @@ def _differentiate(
     symbols = {argument.name: sympy.Symbol(argument.name, real=True) for argument in arguments}
     symbolic = sympy.sympify(expression.sympify())
     symbolic = symbolic.xreplace({old: symbols[old.name] for old in symbolic.free_symbols})
-    derivative = symbolic.diff(symbols[by.name])
+    derivative = symbolic if by is None else symbolic.diff(symbols[by.name])
     if derivative.has(sympy.DiracDelta, sympy.Derivative):
         return lambda *_: np.nan
     return sympy.lambdify(list(symbols.values()), derivative, "numpy")
-
-
-def _number(
-    expression: ParameterExpression, known: dict[Parameter, int], formulas: dict[Formula, int]
-) -> int:
-    return formulas.setdefault(Formula.of(expression, known), len(known) + len(formulas))
 
 
 def _by_name(parameters: Iterable[Parameter]) -> tuple[Parameter, ...]:

@@ -55,7 +55,7 @@ def split_product_state(tape: Tape) -> tuple[list[QubitFactor], list[Gate]] | No
     for qubit in range(tape.num_qubits):
         gates = leading.get(qubit, [])
         bits = tape.sources(index for gate in gates for index in gate.inputs)
-        if len(bits) > _MAX_BITS_PER_QUBIT:
+        if len(bits) > _MAX_BITS_PER_QUBIT or not tape.real_inputs.isdisjoint(bits):
             return None
         factors.append(QubitFactor(bits, _bloch_table(tape, gates, bits)))
     return factors, rest

@@ -70,6 +70,7 @@ def read_circuit(
     weights: Sequence[Parameter] = (),
     noise: Noise | None = None,
     measurements: dict[Clbit, int] | None = None,
+    real_inputs: frozenset[int] = frozenset(),
 ) -> Tape:
     """Return a circuit's tape.
 
@@ -79,11 +80,12 @@ def read_circuit(
         weights: The others.
         noise: The errors to add.
         measurements: If given, it receives the qubit that each bit reads at the end.
+        real_inputs: The indices of the inputs that plans must not take for bits.
 
     Raises:
         UnsupportedCircuitError: If the circuit holds any other instruction.
     """
-    reader = _Reader(circuit, AngleReader(inputs, weights), measurements)
+    reader = _Reader(circuit, AngleReader(inputs, weights, real_inputs), measurements)
     if noise is None:
         for instruction in flatten(circuit, _is_native):
             reader.add(instruction)
@@ -97,6 +99,7 @@ def read_circuit(
         tuple(fuse_channels(gates)) if any(gate.kind == CHANNEL for gate in gates) else gates,
         tuple(reader.angles.input_formulas),
         tuple(reader.angles.weight_formulas),
+        real_inputs,
     )
 
 

@@ -83,7 +83,8 @@ class Tape(NamedTuple):
     """A circuit whose angles are polynomials in numbered inputs and weights.
 
     An expression that is no such polynomial becomes a formula, which is evaluated beforehand
-    and numbered after the circuit's own inputs or weights.
+    and numbered after the circuit's own inputs or weights. An input formula's table has the
+    inputs and then the weights; only one that reads any of ``real_inputs`` can hold a weight.
     """
 
     num_qubits: int
@@ -92,6 +93,7 @@ class Tape(NamedTuple):
     gates: Gates
     input_formulas: tuple[Formula, ...] = ()
     weight_formulas: tuple[Formula, ...] = ()
+    real_inputs: frozenset[int] = frozenset()
 
     @property
     def has_channels(self) -> bool:
@@ -136,7 +138,7 @@ class Tape(NamedTuple):
         for index in inputs:
             formula = index - self.num_inputs
             found.update(self.input_formulas[formula].indices if formula >= 0 else (index,))
-        return tuple(sorted(found))
+        return tuple(sorted(index for index in found if index < self.num_inputs))
 
 
 def rotation_matrix(axis: int, angle: float) -> Complexes:

@@ -55,8 +55,10 @@ class LightCone:
         self.tape = tape.light_cone(self.support)
         used = {index for gate in self.tape.gates for index in gate.inputs}
         self.inputs = tape.sources(used)
-        self._formulas = {
-            index: tape.input_formulas[index - tape.num_inputs].among(self.inputs)
+        self.has_reals = not tape.real_inputs.isdisjoint(self.inputs)
+        columns = (*self.inputs, *range(tape.num_inputs, tape.num_inputs + tape.num_weights))
+        self.formulas = {
+            index: tape.input_formulas[index - tape.num_inputs].among(columns)
             for index in sorted(used)
             if index >= tape.num_inputs
         }
@@ -73,13 +75,19 @@ class LightCone:
 
     def builder(self) -> ProgramBuilder:
         """Start a program with rows in the lanes."""
-        return ProgramBuilder(
-            self.num_parameters, (*self.inputs, *self._formulas), self.num_outputs
-        )
+        return ProgramBuilder(self.num_parameters, (*self.inputs, *self.formulas), self.num_outputs)
 
     def rows(self, columns: np.ndarray) -> Rows:
-        """Return bits or reals, one column for each of ``inputs``, with the input formulas."""
-        reals = [formula.values(columns)[:, None] for formula in self._formulas.values()]
+        """Return bits or reals, one column for each of ``inputs``, with the input formulas.
+
+        A formula that reads weights gets zeros, for `RealBatch` to replace.
+        """
+        reals = [
+            formula.values(columns)[:, None]
+            if max(formula.indices) < len(self.inputs)
+            else np.zeros((len(columns), 1))
+            for formula in self.formulas.values()
+        ]
         nothing = np.empty((len(columns), 0), dtype=np.uint8)
         if columns.dtype == np.uint8:
             return Rows(np.ascontiguousarray(columns), _joined([*reals, nothing]))

@@ -40,7 +40,8 @@ def pauli_form(qnn: QNN, max_degree: int | None) -> LinearQNN | EnsembleQNN:
                 "Use train, or an embedding whose only parameters are bits."
             )
         observable = TrainableObservable(_paulis(member, max_degree), qnn.num_outputs)
-        return LinearQNN(member.embedding, None, observable, input_params=member.input_params)
+        inputs, reals = member.input_params, member.real_params
+        return LinearQNN(member.embedding, None, observable, input_params=inputs, real_params=reals)
 
     members = [
         converted(member.measured).with_bits(member.bits, qnn.num_inputs) for member in qnn.members
@@ -57,7 +58,8 @@ def _paulis(member: Member, max_degree: int | None) -> PauliList:
         kept = listed[np.count_nonzero(listed, axis=1) <= degree]
         return pauli_list(np.insert(kept, 0, 0, axis=0) if kept.any(axis=1).all() else kept)
 
-    factors = LinearQNN(member.embedding, input_params=member.input_params).measured.exact_factors()
+    embedded = LinearQNN(member.embedding, input_params=member.input_params).measured
+    factors = None if member.real_params else embedded.exact_factors()
     # An axis along which no input moves the qubit, as Y and Z in the phase form, adds nothing.
     axes = [
         [3 * qubit + axis - 1 for axis in (X, Y, Z) if not factors or _moves(factors[qubit], axis)]

@@ -130,6 +130,7 @@ def _fit_paulis(
             measured.circuit,
             observables=TrainableObservable(pauli_list(measured.letters)),
             input_params=measured.inputs,
+            real_params=[measured.inputs[index] for index in measured.real_inputs],
         )
         for measured in {member.measured for member in qnn.members}
     }

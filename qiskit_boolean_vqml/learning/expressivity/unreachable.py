@@ -50,6 +50,7 @@ def unreachable_terms(qnn: QNN, X: ArrayLike, residuals: ArrayLike) -> dict[Term
         >>> list(unreachable_terms(qnn, X, X[:, 0] ^ X[:, 1]))
         [(0, 1)]
     """
+    qnn.require_bits("Fourier analysis")
     rows, values = as_bits(X, qnn.num_inputs), as_reals(residuals, "residuals")
     if values.ndim == 1:
         values = values[:, None]

@@ -64,6 +64,7 @@ def measured_terms(qnn: QNN) -> list[list[Term]]:
 def _readers(qnn: QNN) -> list[dict[Term, tuple[int, float]]]:
     """Return, for each output and term, its best weight and what a unit of that weight adds."""
     check_qnn(qnn)
+    qnn.require_bits("Synthesis")
     expansion_of = cache(_expansion)
     readers: list[dict[Term, tuple[int, float]]] = [{} for _ in range(qnn.num_outputs)]
     for member in qnn.members:

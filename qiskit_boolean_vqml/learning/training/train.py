@@ -48,7 +48,7 @@ def train(
 
     Args:
         qnn: The model.
-        X: Rows of 0/1.
+        X: Shaped (rows, inputs).
         y: The targets, as for ``qnn.objective``.
         optimizer: ``"lbfgs"``, ``"adam"``, an object with ``minimize(fun, x0, jac)`` such as those
             of qiskit-algorithms, or a callable of that form. The default is L-BFGS, or ADAM if
@@ -136,7 +136,7 @@ def train(
     was_cut_short = result.stop_reason == "callback" or (
         result.stop_reason == "max_iter" and max_iter is not None
     )
-    if not diagnose or was_cut_short:
+    if not diagnose or was_cut_short or qnn.has_reals:
         return result
     try:
         # The engine refuses some circuits that can be trained on a device.
