@@ -35,6 +35,7 @@ from .model_files import load as load
 from .model_files import save as save
 from .networks.base import QNN as QNN
 from .networks.ensemble import EnsembleQNN as EnsembleQNN
+from .networks.evaluator import BoundRows as BoundRows
 from .networks.junta import JuntaQNN as JuntaQNN
 from .networks.kernels.fidelity import FidelityKernel as FidelityKernel
 from .networks.linear import LinearQNN as LinearQNN

@@ -16,6 +16,9 @@ def tic_tac_toe() -> tuple[pd.DataFrame, pd.Series]:
     x moves first. Each of the nine squares is ``"x"``, ``"o"`` or ``"blank"``, and the target
     ``x_wins`` is ``"yes"`` or ``"no"``. The boards are sorted, so shuffle before splitting.
 
+    Returns:
+        The (958, 9) boards and their labels.
+
     Example:
         >>> X, y = tic_tac_toe()
         >>> X.shape, int((y == "yes").sum())

@@ -80,8 +80,10 @@ def load(path: str | os.PathLike[str]) -> Any:
         if stored["kind"] == "qnn":
             qnn = load_qnn(stored["qnn"])
             return qnn, as_weights(stored["weights"], qnn.num_weights)
-        from .estimators.stored import load_estimator
+        from .estimators.stored import load_estimator, upgraded_from_format_1
 
+        if stored["version"] == 1:
+            stored = upgraded_from_format_1(stored)
         return load_estimator(stored, _estimator_classes()[stored["kind"]])
     except _SIGNS_OF_DAMAGE as error:
         reason = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)

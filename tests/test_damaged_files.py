@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from qiskit_boolean_vqml import EnsembleQNN, JuntaQNN, load, save
+from qiskit_boolean_vqml import BooleanRegressor, EnsembleQNN, JuntaQNN, load, save
 from qiskit_boolean_vqml.runtime.journal import Journal
 
 TESTS = Path(__file__).parent
@@ -78,3 +78,14 @@ def test_a_damaged_journal_record_is_named(tmp_path):
         assert ("intent", (field,), KeyError) in refused
     assert ("intent", ("cost", "shots"), 10**15) in refused
     assert ("result", ("copies",), KeyError) in refused
+
+
+@pytest.mark.parametrize("key", ["link", "scale", "spellings", "position"])
+def test_a_new_file_does_not_get_the_defaults_of_format_1(key, tmp_path):
+    file = tmp_path / "model.json"
+    BooleanRegressor().fit(np.arange(30.0)[:, None] / 7, np.arange(30)).save(file)
+    stored = json.loads(file.read_text())
+    del (stored if key == "link" else stored["encoder"]["columns"][0])[key]
+    file.write_text(json.dumps(stored))
+    with pytest.raises(ValueError, match=f"{key}.* is missing"):
+        load(file)

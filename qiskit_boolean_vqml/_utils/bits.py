@@ -12,6 +12,11 @@ def cube(num_bits: int, start: int = 0, stop: int | None = None) -> Bits:
     return np.unpackbits(numbers[:, None].view(np.uint8), axis=1, count=num_bits, bitorder="little")
 
 
+def unpack_numbers(numbers: np.ndarray, num_bits: int) -> Indices:
+    """Undo `row_numbers`, with a last axis for the bits."""
+    return np.asarray(numbers)[..., None] >> np.arange(num_bits) & 1
+
+
 def row_numbers(rows: np.ndarray) -> Indices:
     """Return the truth-table index of each row of bits, which undoes `cube`."""
     return np.einsum("...j,j->...", rows, 1 << np.arange(rows.shape[-1]))

@@ -30,14 +30,8 @@ class Sample:
 
 def hold_out(data: Sample, by_class: bool, fraction: float, seed: int) -> tuple[Sample, Sample]:
     """Return the training and the test rows, which share no group and no copy of a row."""
-    factors = [pd.factorize(column) for _, column in data.X.items()]
-    levels = np.column_stack([codes for codes, _ in factors])
-    rest = levels[:, [len(cells) < len(levels) or "." in "".join(cells) for _, cells in factors]]
-    # An identifier hides that rows are copies, unless the other columns say next to nothing.
-    if 0 < rest.size < levels.size and len(pd.DataFrame(rest).drop_duplicates()) ** 2 > len(rest):
-        found = observations(rest, data.y, None, data.groups)
-    else:
-        found = observations(levels, data.y, data.weights, data.groups)
+    levels = np.column_stack([pd.factorize(column)[0] for _, column in data.X.items()])
+    found = observations(levels, data.y, data.weights, data.groups)
     weights = np.ones(len(data.y)) if data.weights is None else data.weights
     splits = split_rows(found, data.y, weights, by_class=by_class, fraction=fraction, seed=seed)
 

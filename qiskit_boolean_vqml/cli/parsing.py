@@ -6,7 +6,7 @@ import io
 import re
 import zlib
 from argparse import Namespace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from statistics import median_high
 from zipfile import BadZipFile
@@ -57,7 +57,8 @@ def _parse_text(content: bytes, path: Path, options: Namespace) -> pd.DataFrame:
             f"{path} holds zero bytes. Pass --encoding utf-16-le if it is UTF-16 text, or name it "
             ".xlsx if it is a workbook."
         )
-    if re.match(r"(\s*%.*\n)*\s*@relation\s", head, re.IGNORECASE):
+    statements = (line.strip() for line in chain(head.splitlines(), file))
+    if next((s for s in statements if s[:1] not in "%"), "").lower().startswith("@relation"):
         return _parse_arff(content.decode(options.encoding), path, options)
     options.delimiter = options.delimiter or _sniff_delimiter(head, path)
     csv.field_size_limit(max(len(head), csv.field_size_limit()))
@@ -78,6 +79,9 @@ def _parse_text(content: bytes, path: Path, options: Namespace) -> pd.DataFrame:
         na_filter=False,
         skipinitialspace=True,
     )
+    # R's write.table leaves out the heading of its row names.
+    if width == widths[0] + 1 and (grid.iloc[1:, -1] != "").all() and grid[0][1:].is_unique:
+        grid.iloc[0] = ["", *grid.iloc[0, :-1]]
     if b'"' in content:
         _note_stray_quotes(grid, options.delimiter)
     return grid

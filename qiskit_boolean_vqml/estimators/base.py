@@ -15,11 +15,12 @@ from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from .._utils.arrays import Bits, Floats
+from .._utils.bits import distinct_rows
 from .._utils.checks import as_choice, as_count, as_seed
 from ..fourier.spectrum import FourierSpectrum
 from ..io.documents import write_document
 from ..learning.dataset import Dataset
-from ..learning.splitting import as_groups
+from ..learning.splitting import as_groups, replicate_groups
 from ..library import EmbeddingLike, as_embedding
 from ..networks.base import QNN
 from ..networks.execution import ENGINE, Execution, HasExecutionOptions
@@ -251,10 +252,13 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
 
         def solve(encoder: BitEncoder) -> tuple[Solver, Fit]:
             encoder.fit(X, None if searches_cuts else targets, None if counted.all() else counted)
-            bits = at_least_one_bit(encoder.transform(X if counted.all() else _take_rows(X, rows)))
+            table, labels = X if counted.all() else _take_rows(X, rows), groups
+            bits = at_least_one_bit(encoder.transform(table))
+            if labels is None and (measurements := encoder.measurements(table)):
+                labels = replicate_groups(distinct_rows(bits)[1], measurements)
             relative = weights[rows] / weights.max()
             fitter = Solver(
-                Dataset(bits, targets[rows], relative, loss, groups, frequencies),
+                Dataset(bits, targets[rows], relative, loss, labels, frequencies),
                 encoder,
                 embedding or "phase",
                 solver == "variational",

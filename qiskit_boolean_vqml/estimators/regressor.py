@@ -14,8 +14,10 @@ from .._utils.checks import as_reals, as_sample_weight
 from ..fourier.spectrum import FourierSpectrum
 from .base import BooleanEstimator, check_num_outputs
 
-_WILD_GAP, _WILD_ROWS, _WILD_VARIANCE = 5, 0.02, 0.1
-_MIN_ROWS_FOR_WILD = 20
+# Many or in a short table, such values may be a class of their own, and must be further out.
+_WILD_GAP, _WILD_ROWS, _MIN_ROWS_FOR_WILD = 5, 0.02, 20
+_VAST_GAP, _VAST_ROWS, _MIN_ROWS_FOR_VAST = 50, 0.2, 6
+_WILD_VARIANCE = 0.1
 
 
 class WildTargetWarning(UserWarning):
@@ -152,11 +154,13 @@ def _clip_wild(values: Floats, counted: np.ndarray) -> Floats:
     """Clip the few values that are several times further from the median than all the rest."""
     sample = values[counted]
     distances = np.abs(sample - np.median(sample))
-    if len(sample) < _MIN_ROWS_FOR_WILD or not distances.any():
+    if len(sample) < _MIN_ROWS_FOR_VAST or not distances.any():
         return values
     ranked = np.sort(distances)[::-1] / distances.max()
-    top = ranked[: math.ceil(_WILD_ROWS * len(sample)) + 1]
-    is_gap = (top[:-1] > _WILD_GAP * top[1:]) & (top[1:] > 0)
+    top = ranked[: math.ceil(_VAST_ROWS * len(sample)) + 1]
+    few = math.ceil(_WILD_ROWS * len(sample)) * (len(sample) >= _MIN_ROWS_FOR_WILD)
+    gaps = np.where(np.arange(len(top) - 1) < few, _WILD_GAP, _VAST_GAP)
+    is_gap = (top[:-1] > gaps * top[1:]) & (top[1:] > 0)
     is_gap &= np.cumsum(top[:-1] ** 2) > _WILD_VARIANCE * (ranked**2).sum()
     if not is_gap.any():
         return values

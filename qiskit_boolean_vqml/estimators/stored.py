@@ -65,7 +65,7 @@ def load_estimator(stored: dict[str, Any], cls: type) -> Any:
     outputs = model.qnn_.num_outputs
     model.output_scale_ = as_reals(stored["scale"], "scale").reshape(outputs)
     model.output_offset_ = as_reals(stored["offset"], "offset").reshape(outputs)
-    model.link_ = Link(**stored["link"]) if stored.get("link") else None
+    model.link_ = Link(**stored["link"]) if stored["link"] else None
     for name in ("n_features_in_", "feature_names_in_"):
         if hasattr(model.encoder_, name):
             setattr(model, name, getattr(model.encoder_, name))
@@ -81,6 +81,23 @@ def load_estimator(stored: dict[str, Any], cls: type) -> Any:
         if not count or outputs != (count if count > 2 else 1):
             raise ValueError(f"it has {count} classes for {outputs} outputs")
     return model
+
+
+def upgraded_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Add what format 2 has more. Format 1 cut plain numbers only, and had no links."""
+    if "encoder" in stored:
+        return {**stored, "link": None, "encoder": upgraded_from_format_1(stored["encoder"])}
+    added: dict[str, Any] = {
+        "spellings": [],
+        "position": None,
+        "keeps_types": False,
+        "is_binary": False,
+    }
+    columns = [
+        {**code, **added, "scale": ["number", None] if code["thresholds"] else None}
+        for code in stored["columns"]
+    ]
+    return {**stored, "columns": columns}
 
 
 def _store_options(model: Any) -> dict[str, Any]:
@@ -137,8 +154,7 @@ def _store_code(code: ColumnCode) -> dict[str, Any]:
 
 def _load_code(stored: dict[str, Any]) -> ColumnCode:
     """Return the code that `_store_code` wrote."""
-    # Format 1 has no scales but plain numbers, no spellings and no positions.
-    scale = stored.get("scale", ["number", None] if stored["thresholds"] else None)
+    scale = stored["scale"]
     code = ColumnCode(
         thresholds=tuple(as_reals(stored["thresholds"], "thresholds").tolist()),
         categories=tuple(
@@ -152,10 +168,10 @@ def _load_code(stored: dict[str, Any]) -> ColumnCode:
         scale=Scale(as_choice(scale[0], "scale", SCALE_KINDS), load_value(scale[1]))
         if scale
         else None,
-        spellings=tuple(map(str, stored.get("spellings", ()))),
-        position=stored.get("position"),
-        keeps_types=bool(stored.get("keeps_types")),
-        is_binary=bool(stored.get("is_binary")),
+        spellings=tuple(map(str, stored["spellings"])),
+        position=stored["position"],
+        keeps_types=bool(stored["keeps_types"]),
+        is_binary=bool(stored["is_binary"]),
     )
     if len(code.shares) != code.num_levels or not code.num_levels:
         raise ValueError(f"a column has {code.num_levels} levels and {len(code.shares)} shares")

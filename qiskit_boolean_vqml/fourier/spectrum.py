@@ -245,7 +245,11 @@ class FourierSpectrum:
         return self._of(SparseTerms(self.num_bits, self._store.select(chosen)))
 
     def to_arrays(self) -> tuple[Indices, Floats]:
-        """Return the terms as rows padded at the end with -1, and their coefficients."""
+        """List the terms as arrays.
+
+        Returns:
+            The (terms, degree) bits, padded at the end with -1, and the (terms,) coefficients.
+        """
         terms = np.full((self._store.count, self.degree), -1, dtype=np.int64)
         coefficients = np.empty(len(terms))
         start = 0
@@ -256,7 +260,14 @@ class FourierSpectrum:
         return terms, coefficients
 
     def to_truth_table(self) -> Floats:
-        """Return all 2^n values, in the order that `from_truth_table` takes."""
+        """Evaluate it on every row.
+
+        Returns:
+            All 2^n values, in the order that :meth:`from_truth_table` takes.
+
+        Raises:
+            ValueError: If there are more than 30 bits.
+        """
         _table_size(self.num_bits)
         return walsh_hadamard(self._store.table())
 

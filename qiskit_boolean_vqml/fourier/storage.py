@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from .._utils.arrays import Bits, Floats, Indices
+from .._utils.bits import unpack_numbers
 from .evaluation import evaluate_blocks, look_up
 from .terms import Term, TermBlock, as_tuples, merge_blocks
 from .walsh import walsh_hadamard
@@ -113,7 +114,7 @@ class DenseTerms:
             alike = masks[degrees == degree]
             for start in range(0, len(alike), CHUNK):
                 piece = alike[start : start + CHUNK]
-                bits = np.nonzero(piece[:, None] >> np.arange(self.num_bits) & 1)[1]
+                bits = np.nonzero(unpack_numbers(piece, self.num_bits))[1]
                 yield bits.reshape(len(piece), degree), self._table[piece]
 
     def blocks(self) -> Iterable[TermBlock]:
@@ -138,7 +139,7 @@ class DenseTerms:
 
     def relevant_bits(self) -> Indices:
         used = np.bitwise_or.reduce([np.bitwise_or.reduce(masks) for masks in self._masks()])
-        return np.flatnonzero(used >> np.arange(self.num_bits) & 1)
+        return np.flatnonzero(unpack_numbers(used, self.num_bits))
 
     def influences(self) -> Floats:
         total = np.empty(self.num_bits)

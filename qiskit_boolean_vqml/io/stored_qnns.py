@@ -43,7 +43,7 @@ def load_qnn(stored: dict[str, Any]) -> QNN:
     """Return the QNN that :func:`store_qnn` wrote."""
     kinds = dict(enumerate(map(_load_kind, stored["kinds"])))
     members = [
-        kinds[member["kind"]].with_bits(member["bits"], _size(stored, "num_inputs"))
+        kinds[member["kind"]].with_bits(tuple(member["bits"]), _size(stored, "num_inputs"))
         for member in stored["members"]
     ]
     if not stored["is_ensemble"]:

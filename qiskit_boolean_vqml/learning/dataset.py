@@ -87,11 +87,8 @@ class Dataset:
     @cached_property
     def observations(self) -> Observations:
         """Which rows are independent of each other."""
-        groups = self.groups
-        if groups is None and self.counts is None and len(self.merged[0]) == len(self):
-            groups = np.arange(len(self))
-        levels = self.levels if groups is None else groups
-        return observations(levels, self.targets, self.counts, groups)
+        levels = self.levels if self.groups is None else self.groups
+        return observations(levels, self.targets, self.counts, self.groups)
 
     @property
     def num_observations(self) -> int:

@@ -15,6 +15,9 @@ from .._utils.arrays import Floats, Indices, Seed
 
 _FEW_INPUTS = 100
 _FEW_COPIES = 4
+_MAX_REPLICATES = 6
+_SOME_INPUTS, _MOST, _SPARSE = 0.05, 0.8, 0.05
+_MAX_UNITS, _TYPICAL_COUNT = 1000, 100
 _NEARLY_ALL, _NESTED_COVERAGE = 0.9, 0.05
 _POSSIBLE_DRAWS, _CERTAIN_DRAWS = 0.1, 5.0
 
@@ -70,8 +73,9 @@ def observations(
     """Find the independent observations among rows that may repeat or carry counts.
 
     Rows with equal inputs form one group, unless independent columns with the same frequencies
-    would repeat that input by chance. Whole-number weights are counts if no two rows agree in both
-    input and target, and the table is dense or has several outcomes for most inputs.
+    would repeat that input by chance, or it recurs often with different outcomes. Weights are
+    counts if the table lists each input and target equally often, and is dense or has several
+    outcomes for most inputs.
 
     Args:
         levels: Shaped (rows, columns): for each input column, integers from 0 that are equal
@@ -86,17 +90,19 @@ def observations(
     ones = np.ones(len(targets), dtype=np.int64)
     if groups is not None:
         return Observations(as_groups(groups, len(targets)), ones)
+    levels = _without_bookkeeping(levels)
     inputs, outcomes = _identities(levels), _identities(targets)
     pairs = _identities(np.column_stack([inputs, outcomes]))
     num_inputs, num_pairs = inputs.max() + 1, pairs.max() + 1
+    has_several = np.bincount(inputs[np.unique(pairs, return_index=True)[1]]) > 1
     counts = ones
-    if sample_weight is not None and num_pairs == len(pairs) and np.ptp(sample_weight):
-        is_whole = (sample_weight == np.round(sample_weight)).all() and sample_weight.sum() < 2**53
-        counts = sample_weight.astype(np.int64) if is_whole else ones
+    if sample_weight is not None and np.ptp(sample_weight) and _is_even(np.bincount(pairs)):
+        is_tally = has_several.mean() >= 0.5 and outcomes.max() < num_pairs / 2
+        counts = ones if (found := _as_counts(sample_weight, is_tally)) is None else found
     if counts.sum() == num_inputs:
         return Observations(inputs, ones)
 
-    logs = np.log([np.bincount(level, counts)[level] / counts.sum() for level in levels.T])
+    logs = _log_frequencies(levels, counts)
     repeats, sizes = np.median(np.bincount(inputs, counts)), np.bincount(inputs)[inputs]
     coverage = (np.exp(logs.sum(axis=0)) / sizes).sum()  # the chance that a new row is a known one
     is_key = [len(np.unique(level)) == num_inputs for level in levels.T]
@@ -111,9 +117,14 @@ def observations(
     is_measured = outcomes.max() + 1 >= max(
         _NEARLY_ALL * num_pairs, num_inputs + 1, _FEW_INPUTS / 2
     )
+    is_measured &= has_several.mean() > _SOME_INPUTS  # and not just a level of pooled categories
     is_design = factor > _FEW_COPIES and coverage >= _NEARLY_ALL and num_inputs <= _FEW_INPUTS
     is_tiled = factor > 1 and not is_design
-    if num_inputs <= min(_FEW_INPUTS, repeats):
+    # Correlated columns repeat inputs too. Unlike replicates, such draws are many and uneven, and
+    # unlike copies their outcomes differ.
+    is_frequent = (sizes > _MAX_REPLICATES) & has_several[inputs]
+    is_sampled = is_frequent.mean() > 0.5 and not _is_even(np.bincount(inputs)) and factor == 1
+    if is_sampled or num_inputs <= min(_FEW_INPUTS, repeats):
         is_drawn, is_tiled = np.ones(len(inputs), dtype=bool), False
     else:
         draws = num_pairs if is_measured else counts.sum() / (factor if is_tiled else 1)
@@ -132,6 +143,15 @@ def observations(
         counts = np.maximum(counts // factor, 1)
     numbers = pd.factorize(np.where(is_drawn, num_inputs + separate, inputs))[0]
     return Observations(numbers, np.where(is_drawn, counts, 1))
+
+
+def replicate_groups(inputs: Indices, measurements: list[Indices]) -> Indices | None:
+    """Group the rows that agree in their measurements too, if a few of each do.
+
+    Thresholds make nearby numbers equal, so the bits alone would take such rows for chance.
+    """
+    groups = _identities(np.column_stack([*measurements, inputs]))
+    return groups if 1 / _NEARLY_ALL < len(groups) / (groups.max() + 1) <= _MAX_REPLICATES else None
 
 
 def split_rows(
@@ -188,6 +208,44 @@ def split_rows(
         if len(train) and len(test):
             splits.append(Split(train, (weights * (1 - held))[train], test, (weights * held)[test]))
     return splits[: len(leaders) + counts[counted].sum()]
+
+
+def _without_bookkeeping(levels: Indices) -> Indices:
+    """Drop a column, such as a row or replicate number, that hides copies from a comparison."""
+    if levels.shape[1] < 3:
+        return levels
+    factors: Indices = np.random.default_rng(0).integers(2**63, size=(levels.shape[1],))
+    hashes = levels @ factors
+    columns = zip(levels.T, factors, strict=True)
+    left = [len(pd.unique(hashes - level * factor)) for level, factor in columns]
+    if not 1 / _MOST < len(pd.unique(hashes)) / min(left) <= _MAX_REPLICATES:
+        return levels
+    rest = np.delete(levels, np.argmin(left), axis=1)
+    inputs, chances = _identities(rest), np.exp(_log_frequencies(rest, None).sum(axis=0))
+    return rest if (chances / np.bincount(inputs)[inputs]).sum() < _SPARSE else levels
+
+
+def _log_frequencies(levels: Indices, counts: Indices | None) -> Floats:
+    """Return how common each cell's value is in its column, shaped (columns, rows)."""
+    total = len(levels) if counts is None else counts.sum()
+    return np.log([np.bincount(level, counts)[level] / total for level in levels.T])
+
+
+def _is_even(repeats: Indices) -> bool:
+    return bool(np.bincount(repeats).max() >= _MOST * len(repeats))
+
+
+def _as_counts(weights: Floats, is_tally: bool) -> Indices | None:
+    """Return whole weights, or those of a tally of outcomes at the scale that makes them whole."""
+    if (weights == np.round(weights)).all() and weights.sum() < 2**53:
+        return weights.astype(np.int64)
+    if not is_tally:
+        return None
+    scaled = np.outer(np.arange(1, _MAX_UNITS), weights[:_FEW_INPUTS] / weights.min())
+    is_whole = (np.abs(scaled - np.round(scaled)).max(axis=1) < 1e-5) & (scaled.max() < 1e12)
+    unit = weights.min() / (1 + is_whole.argmax())
+    unit = unit if is_whole.any() else weights.mean() / _TYPICAL_COUNT
+    return np.maximum(np.round(weights / unit), 1).astype(np.int64)
 
 
 def _identities(values: np.ndarray) -> Indices:

@@ -142,6 +142,10 @@ class Embedding:
     name: str
     axes: tuple[int, ...]
 
+    def __post_init__(self) -> None:
+        if self.axes not in ((X,), (X, Y), (X, Y, Z)):
+            raise ValueError(f"axes must be (1,), (1, 2) or (1, 2, 3), got {self.axes!r}.")
+
     @property
     def bits_per_qubit(self) -> int:
         """How many bits a qubit holds."""

@@ -19,22 +19,53 @@ class BoundRows(ABC):
 
     @abstractmethod
     def values(self, weights: Floats) -> Floats:
-        """Return the outputs, shaped (rows, outputs)."""
+        """Evaluate the outputs.
+
+        Args:
+            weights: Shaped (weights,).
+
+        Returns:
+            The (rows, outputs) values.
+        """
 
     @abstractmethod
     def jacobian(self, weights: Floats) -> Floats:
-        """Return their derivatives, shaped (rows, outputs, weights)."""
+        """Differentiate the outputs.
+
+        Args:
+            weights: Shaped (weights,).
+
+        Returns:
+            The (rows, outputs, weights) derivatives.
+        """
 
     @abstractmethod
     def linearize(self, weights: Floats) -> tuple[Floats, Pullback]:
-        """Return the outputs, and a function from a loss's derivatives by them to its gradient."""
+        """Evaluate the outputs, for a loss of your own.
+
+        Args:
+            weights: Shaped (weights,).
+
+        Returns:
+            The outputs, and a function from the loss's derivatives by them to its gradient.
+        """
 
     @abstractmethod
     def values_and_errors(self, weights: Floats) -> tuple[Floats, Floats]:
-        """Return the outputs and their standard errors."""
+        """Evaluate the outputs with their shot noise.
+
+        Args:
+            weights: Shaped (weights,).
+
+        Returns:
+            The outputs and their standard errors.
+        """
 
     def loss_function(self, targets: Targets) -> LossAndGradient:
-        """Return a function from weights to the loss against ``targets`` and its gradient."""
+        """Return a function from weights to the loss against ``targets`` and its gradient.
+
+        :meta private:
+        """
 
         def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
             values, pullback = self.linearize(weights)

@@ -24,10 +24,11 @@ from .._utils.checks import as_reals, fixed_seed
 from .._utils.circuits import flattened, for_transpiling
 from ..engine.estimator import FastEstimator
 from .member import MemberGroup
+from .simulators import check_same_meaning
 
-# Standard gates that Aer does not know, and those whose parameters it binds wrongly.
+# Standard gates that some method of Aer does not know, and those whose parameters it binds wrongly.
 _UNKNOWN_GATES = {
-    *("c3sx", "ch", "cs", "csdg", "dcx", "iswap"),
+    *("c3sx", "ccz", "ch", "cs", "csdg", "cswap", "csx", "dcx", "iswap"),
     *("rccx", "rcccx", "xx_minus_yy", "xx_plus_yy"),
 }
 _MISBOUND_GATES = {"cp", "crx", "cry", "crz", "cu", "cu1", "cu3"}
@@ -124,8 +125,10 @@ class Execution:
             pass_manager = self._preset_pass_manager
         if pass_manager is None:
             # The package's own estimators flatten for themselves, and key journals by the gates.
-            is_own = getattr(self.primitive, "flattens_circuits", False)
-            return circuit if is_own else flattened(circuit, _is_portable), letters
+            if getattr(self.primitive, "flattens_circuits", False):
+                return circuit, letters
+            check_same_meaning(self.primitive, circuit, sent := flattened(circuit, _is_portable))
+            return sent, letters
         transpiled = pass_manager.run(for_transpiling(circuit, _is_portable))
         if transpiled.layout is None:
             return transpiled, letters

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
+from qiskit.circuit.library import PauliEvolutionGate
 from qiskit.quantum_info import SparsePauliOp
 from qiskit.transpiler import PassManager
 
@@ -78,7 +79,8 @@ class LinearQNN(QNN, Member):
             num_bits = num_inputs if bits is None else len(bits)
             embedding = _circuit_of(as_embedding(embedding), num_bits, ansatz, observables)
         _check_circuits(embedding, ansatz)
-        self._embedding = circuit = embedding.copy()
+        embedding, ansatz = _detached(embedding), None if ansatz is None else _detached(ansatz)
+        self._embedding = circuit = embedding
         self._ansatz = None if ansatz is None else _with_own_names(ansatz, embedding)
         if self._ansatz is not None:
             circuit = circuit.compose(self._ansatz)
@@ -102,6 +104,7 @@ class LinearQNN(QNN, Member):
             self.num_weights = len(angles) + self._observables.num_weights
         else:
             letters, self.coefficients = coefficient_table(self._observables)
+            self.coefficients.flags.writeable = False
             self.num_outputs, self.num_weights = len(self._observables), len(angles)
         self.measured = MeasuredCircuit(
             circuit, inputs, list(angles), letters, self.num_outputs, real_inputs=reals
@@ -231,14 +234,24 @@ def _check_circuits(embedding: QuantumCircuit, ansatz: QuantumCircuit | None) ->
         )
 
 
+def _detached(circuit: QuantumCircuit) -> QuantumCircuit:
+    """Qiskit's copies, even deep ones, share an evolution's operator."""
+    copied = circuit.copy()
+    for instruction in copied.data:
+        gate = None if instruction.is_standard_gate() else instruction.operation
+        if isinstance(gate, PauliEvolutionGate):
+            gate.operator = copy.deepcopy(gate.operator)
+    return copied
+
+
 def _with_own_names(ansatz: QuantumCircuit, embedding: QuantumCircuit) -> QuantumCircuit:
-    """Copy the ansatz, renaming its parameters if Qiskit would take them for the embedding's."""
+    """Rename the ansatz's parameters if Qiskit would take them for the embedding's."""
     taken = {parameter.name: parameter for parameter in embedding.parameters}
     weights = [
         parameter for parameter in ansatz.parameters if taken.get(parameter.name) != parameter
     ]
     if not any(parameter.name in taken for parameter in weights):
-        return ansatz.copy()
+        return ansatz
     fresh = ParameterVector("_" + max(taken, key=len), len(weights))
     return ansatz.assign_parameters(dict(zip(weights, fresh, strict=True)))
 

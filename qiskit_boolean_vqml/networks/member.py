@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from typing import Any, Self, cast
 
 import numpy as np
-from qiskit.circuit import Barrier, Delay, Parameter, QuantumCircuit, Reset
+from qiskit.circuit import Barrier, CircuitInstruction, Delay, Parameter, QuantumCircuit, Reset
 from qiskit.circuit.library import UnitaryGate
 from qiskit.quantum_info import SparsePauliOp
 
@@ -86,8 +86,16 @@ class MeasuredCircuit(Immutable):
         renaming = dict(zip(parameters, standard_parameters(len(parameters)), strict=True))
         circuit = self.circuit.assign_parameters(renaming, flat_input=True)
         index_of = {qubit: index for index, qubit in enumerate(circuit.qubits)}
-        gates = []
-        for instruction in flatten(circuit):
+        gates: list[Hashable] = []
+
+        def note_composites(instruction: CircuitInstruction) -> bool:
+            """Noise can attach to a composite gate's label or name, unless Qiskit made that up."""
+            if not instruction.is_standard_gate():
+                name = instruction.name.partition("circuit-")[0]
+                gates.append((name, instruction.label, len(instruction.qubits)))
+            return bool(instruction.is_standard_gate())
+
+        for instruction in flatten(circuit, note_composites):
             values = instruction.params
             if not instruction.is_standard_gate():
                 operation = instruction.operation

@@ -329,3 +329,16 @@ def test_any_named_embedding_can_be_fitted(run, fitted, tmp_path):
     run("fit", fitted[1], "--embedding", "qrac2", "-o", tmp_path / "model.json")
     assert load(tmp_path / "model.json").embedding_ == "qrac2"
     assert "qrac2" in run("fit", fitted[1], "--embedding", "other", code=1)
+
+
+@pytest.mark.parametrize("layout", ["write.table", "arff"])
+def test_row_names_without_a_heading_and_long_arff_comments_are_read(run, tmp_path, layout):
+    rows = [(row % 2, row // 2 % 2, "ny"[row % 2]) for row in range(40)]
+    if layout == "arff":
+        lines = ["% a comment"] * 300 + ["@relation r", "@attribute a {0,1}", "@attribute b {0,1}"]
+        lines += ["@attribute label {n,y}", "@data", *(f"{a},{b},{y}" for a, b, y in rows)]
+    else:
+        lines = ["a\tb\tlabel", *(f"r{i}\t{a}\t{b}\t{y}" for i, (a, b, y) in enumerate(rows))]
+    (file := tmp_path / "table.txt").write_text("\n".join(lines))
+    run("fit", file, "-o", tmp_path / "model.json")
+    assert load(tmp_path / "model.json").explain().effects[0].columns == ("a",)

@@ -183,3 +183,58 @@ def test_extreme_targets_that_follow_a_rule_are_kept(rng):
     X[:, 0] = np.arange(1500) < 15
     y = 1000.0 * X[:, 0] + X[:, 1]
     assert regressor().fit(X, y).predict(X[:15]) == pytest.approx(y[:15], rel=0.01)
+
+
+@pytest.mark.parametrize("form", ["one more row", "stacked", "normalised", "smoothed", "arbitrary"])
+def test_tallies_in_other_forms_give_their_proportions(rng, form):
+    X, y = np.tile(cube(4), (2, 1)), np.repeat([1, 0], 16)
+    totals = rng.integers(50, 400, 16)
+    ones = rng.binomial(totals, np.where(cube(4)[:, 0], 0.75, 0.2))
+    counts = np.r_[ones, totals - ones]
+    rows = {"one more row": np.r_[:32, 0], "stacked": np.r_[:32, :32]}.get(form, np.r_[:32])
+    scaled = {"normalised": counts / counts.sum(), "smoothed": counts + 0.5}
+    scaled["arbitrary"] = counts * rng.uniform(0.99, 1.01, 32)
+    model = BooleanClassifier(random_state=0).fit(X[rows], y[rows], scaled.get(form, counts)[rows])
+    assert np.allclose(model.predict_proba(cube(4)[2:4])[:, 1], [0.2, 0.75], atol=0.06)
+
+
+def test_correlated_columns_sampled_many_times_are_fitted_closely(rng):
+    X = rng.integers(0, 2, (4000, 1)) ^ (rng.random((4000, 8)) < 0.1)
+    y = rng.normal(size=256)[X @ 2 ** np.arange(8)] + 0.1 * rng.normal(size=4000)
+    assert regressor().fit(X[:3000], y[:3000]).score(X[3000:], y[3000:]) > 0.8
+
+
+@pytest.mark.parametrize("extra", [np.arange(900), np.arange(900) % 3], ids=["row", "replicate"])
+def test_a_numbering_column_does_not_hide_copies(rng, extra):
+    X = rng.integers(0, 2, (300, 20))
+    y = (X[:, 0] + rng.normal(size=300)).repeat(3)
+    model = regressor().fit(np.column_stack([X.repeat(3, axis=0), extra]), y)
+    assert model.validation_error_ == pytest.approx(0.8, abs=0.1)
+
+
+@pytest.mark.parametrize("num_points", [200, 900])
+def test_replicates_of_one_measured_column_are_not_memorised(rng, num_points):
+    X, y = rng.normal(size=(2, num_points)).repeat(3, axis=1)
+    assert not regressor().fit(X[:, None], y + 0.1 * rng.normal(size=len(y))).explain().effects
+
+
+@pytest.mark.parametrize(("num_rows", "num_wild"), [(15, 1), (40, 2), (100, 3), (500, 40)])
+def test_codes_for_missing_targets_are_named_in_short_tables_and_when_many(rng, num_rows, num_wild):
+    X = rng.integers(0, 2, (num_rows, 10))
+    y = np.r_[[-999] * num_wild, 3.0 * X[num_wild:, 0] + 0.1 * rng.normal(size=num_rows - num_wild)]
+    with pytest.warns(WildTargetWarning, match="-999"):
+        assert regressor().fit(X, y).predict(X).min() > -1
+
+
+def test_categories_past_the_limit_are_named_and_the_others_learnt(rng):
+    effects, cells = rng.normal(size=60), rng.integers(0, 60, 1500)
+    X = pd.DataFrame({"code": [f"item {cell}" for cell in cells]})
+    with pytest.warns(UserWarning, match="60 common categories"):
+        model = regressor(encoder=BitEncoder(max_categories=52)).fit(X, effects[cells])
+    assert model.score(X, effects[cells]) > 0.8
+
+
+def test_sequences_of_another_length_are_named(rng):
+    texts = ["".join(rng.choice(list("ACGT"), 8 + (row < 12))) for row in range(300)]
+    with pytest.warns(UserWarning, match="12 sequence"):
+        BitEncoder().fit(pd.DataFrame({"dna": texts}))

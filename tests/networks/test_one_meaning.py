@@ -12,6 +12,7 @@ from qiskit.circuit.library import CSwapGate, PauliEvolutionGate, UnitaryGate, e
 from qiskit.primitives import BackendEstimatorV2, StatevectorEstimator
 from qiskit.quantum_info import SparseObservable, SparsePauliOp, Statevector
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, depolarizing_error
 from qiskit_aer.primitives import EstimatorV2 as AerEstimator
 
 from qiskit_boolean_vqml import (
@@ -243,3 +244,43 @@ def test_circuits_that_differ_only_in_a_matrix_are_told_apart(tmp_path):
     device = PackingEstimator(AerSimulator(), journal=tmp_path / "journal")
     for estimator in (None, device):
         np.testing.assert_allclose(qnn.on(estimator).forward(np.empty((1, 0)), []), [[1, -1]])
+
+
+def test_members_that_differ_only_in_a_label_keep_their_own_noise():
+    model, block = NoiseModel(), QuantumCircuit(1)
+    model.add_all_qubit_quantum_error(depolarizing_error(0.5, 1), "noisy")
+    block.z(0)
+    members = []
+    for label in ("noisy", "clean"):
+        ansatz = QuantumCircuit(1)
+        ansatz.append(block.to_gate(label=label), [0])
+        members.append(LinearQNN(PhaseEmbedding(1), ansatz, SparsePauliOp("X")))
+    qnn = EnsembleQNN(members).on(FastEstimator(noise_model=model))
+    assert qnn.forward([[1]], []).item() == pytest.approx(1.5)
+
+
+def test_what_an_exact_simulator_would_sample_or_leave_noiseless_is_refused():
+    ansatz, model = QuantumCircuit(2), NoiseModel()
+    ansatz.cp(Parameter("w"), 0, 1)
+    ansatz.reset(0)
+    qnn = LinearQNN(PhaseEmbedding(2), ansatz, SparsePauliOp("XI"))
+    options = {"backend_options": {"method": "density_matrix"}}
+    exact = qnn.on(AerEstimator(options=options)).forward([[0, 0]], [np.pi])
+    assert exact.item() == pytest.approx(qnn.forward([[0, 0]], [np.pi]).item(), abs=1e-12)
+    for estimator in (StatevectorEstimator(), AerEstimator()):
+        with pytest.raises(ValueError, match="at random"):
+            qnn.on(estimator).forward([[0, 0]], [np.pi])
+    model.add_all_qubit_quantum_error(depolarizing_error(0.3, 2), "cp")
+    options["backend_options"]["noise_model"] = model
+    with pytest.raises(ValueError, match="miss their errors"):
+        qnn.on(AerEstimator(options=options)).forward([[0, 0]], [np.pi])
+
+
+def test_neither_an_evolutions_operator_nor_the_coefficients_can_change_a_model():
+    operator, ansatz = SparsePauliOp("Z"), QuantumCircuit(1)
+    ansatz.append(PauliEvolutionGate(operator, 0.3), [0])
+    qnn = LinearQNN(PhaseEmbedding(1), ansatz, SparsePauliOp("X"))
+    operator.coeffs[0] = 3
+    assert qnn.forward([[0]], []).item() == pytest.approx(np.cos(0.6))
+    with pytest.raises(ValueError, match="read-only"):
+        qnn.coefficients[:] = 5

@@ -18,6 +18,7 @@ from .thresholds import move_to_changes, quantile_gaps
 MIN_ROWS_PER_CATEGORY = 5
 MAX_RARE_CATEGORIES = 64
 _MIN_LOST_VALUES = 20
+_NOTABLE_PART = 0.01
 
 
 class MergedCaseWarning(UserWarning):
@@ -44,6 +45,14 @@ class CodeFitter:
             return [self._fit_code(*scale.read(column, name), scale, name)]
         indices, values = distinct_values(column, name)
         if kind == "auto" and (length := sequence_length(values)):
+            lengths = np.array(list(map(len, values.spellings())))[indices]
+            if (others := ~np.isin(lengths, (0, length))).mean() > _NOTABLE_PART:
+                warnings.warn(
+                    f"Column {name!r} has {others.sum():,} sequence(s) whose length is not "
+                    f"{length}, which count as missing. Align or pad them to one length.",
+                    UnusedColumnWarning,
+                    stacklevel=2,
+                )
             return [
                 replace(self._fit_code(*site, None, f"{name}[{position}]"), position=position)
                 for position, site in enumerate(by_position(indices, values, length))
@@ -86,7 +95,14 @@ class CodeFitter:
         kept = np.arange(len(candidates))
         if pooled:
             ranking = np.argsort(-group_mass[first + common], kind="stable")
-            kept = common[ranking[: self.max_categories - 1]]
+            kept, others = np.split(common[ranking], [self.max_categories - 1])
+            if group_rows[first + others].sum() > _NOTABLE_PART * rows.sum():
+                warnings.warn(
+                    f"Column {name!r} has {len(common):,} common categories, and those past "
+                    f"max_categories={self.max_categories} share a bit. Raise it in BitEncoder.",
+                    UnusedColumnWarning,
+                    stacklevel=2,
+                )
         categories = sorted((candidates[index] for index in kept), key=_sort_key)
         if not (scale or pooled) and categories:
             if set(categories) <= {0, 1}:

@@ -26,6 +26,7 @@ from .thresholds import unit_targets
 
 _BLOCK_BYTES = 2**20
 _COLUMNS_NAMED = 3
+_MANY_THRESHOLDS = 50
 
 
 class UnseenValueWarning(UserWarning):
@@ -171,6 +172,18 @@ class BitEncoder(TransformerMixin, BaseEstimator):
             for span, patterns, levels in parts:
                 bits[rows, span] = patterns.take(levels[rows], axis=0)
         return bits
+
+    def measurements(self, X: Any) -> list[Indices]:
+        """Number the distinct values of each column of measurements, which have very many.
+
+        :meta private:
+        """
+        table = as_table(self, X, reset=False)
+        return [
+            pd.factorize(get_column(table, column), use_na_sentinel=False)[0]
+            for column, code in zip(self.code_columns_, self.codes_, strict=True)
+            if len(code.thresholds) > _MANY_THRESHOLDS
+        ]
 
     def keeping(self, used_bits: ArrayLike) -> tuple[Self, Indices]:
         """Drop the thresholds that a model does not use. The bits of categories all stay.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.linalg import eigh, lapack, qr, solve_triangular, svd
 
 from ..._utils.arrays import Floats, Indices
-from ..._utils.bits import cube, row_numbers
+from ..._utils.bits import cube, row_numbers, unpack_numbers
 from ..._utils.limits import MAX_TABLE_BITS
 from ...engine.expectations import statevectors
 from ...engine.frontend.product import QubitFactor
@@ -102,7 +102,7 @@ class TermSpace:
         """List the terms as rows of bits padded with -1, in the order of the rows of `basis`."""
         listed = np.empty((1, 0), dtype=np.int64)
         for bits, masks, _ in self.blocks:
-            present = (masks[:, None] >> np.arange(len(bits))) & 1
+            present = unpack_numbers(masks, len(bits))
             block_terms = -np.sort(-np.where(present, bits, -1))[:, : present.sum(axis=1).max()]
             listed = np.hstack(
                 [listed.repeat(len(block_terms), axis=0), np.tile(block_terms, (len(listed), 1))]
@@ -145,7 +145,7 @@ def _product_block(bits: list[int], qubits: list[QubitFactor], feeds: Indices) -
     if all(block.basis is None for block in blocks):
         masks = np.zeros(1, dtype=np.int64)
         for block, held in zip(blocks, positions, strict=True):
-            present = (block.masks[:, None] >> np.arange(len(held))) & 1
+            present = unpack_numbers(block.masks, len(held))
             masks = np.unique(masks[:, None] ^ np.bitwise_xor.reduce(present << held, axis=1))
         return BitBlock(tuple(bits), masks, None)
     if 2 ** len(bits) * 4 ** len(qubits) > MAX_ENTRIES:

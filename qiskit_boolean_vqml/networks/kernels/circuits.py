@@ -81,6 +81,11 @@ def compute_uncompute(embedded: MeasuredCircuit) -> LinearQNN:
             f"2^{width} Paulis; the limit is {MAX_PROJECTOR_QUBITS} qubits. Use an ensemble of "
             "narrower embeddings."
         )
+    if any(instruction.name in ("reset", "kraus") for instruction in flatten(second)):
+        raise ValueError(
+            "An estimator measures a kernel by undoing the embedding, which a reset or a channel "
+            "prevents. Write the embedding with gates alone."
+        )
     # Without the barrier a transpiler could merge the two halves into one smaller circuit.
     first.barrier()
     return LinearQNN(first.compose(second.inverse()), None, projectors, input_params=pair.params)
