@@ -1,6 +1,7 @@
 from .datasets import tic_tac_toe as tic_tac_toe
 from .engine.estimator import FastEstimator as FastEstimator
 from .engine.sampler import FastSampler as FastSampler
+from .engine.simulation_cost import SimulationCost as SimulationCost
 from .estimators.classifier import BooleanClassifier as BooleanClassifier
 from .estimators.effects import Effect as Effect
 from .estimators.effects import Explanation as Explanation

@@ -1,25 +1,27 @@
 """Runs a compiled plan for like members on the same rows, on all cores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import numba
 import numpy as np
 
 from .._utils.arrays import Bits, Floats
-from .._utils.compiled.threads import map_tasks
-from .cpu.entry_points import JACOBIAN, LOSS, PULLBACK, VALUES, Rows
+from .._utils.compiled.jit import call_directly
+from .._utils.compiled.threads import map_tasks, num_threads
+from .._utils.progress import Progress
+from .blocked_rows import rows_at_once, run_blocked
+from .cpu.entry_points import JACOBIAN, LOSS, PULLBACK, VALUES, Rows, memory_size
 from .cpu.losses import Targets
 from .frontend.tape import Tape
-from .plans.base import Plan
+from .plans.base import Plan, seconds_of
+from .plans.blocked import BlockedPlan
 from .plans.light_cone import MeasuredTape
-from .plans.planner import planner_for
+from .plans.planner import plans_for
 from .plans.resources import split_job
+from .simulation_cost import SimulationCost, total_cost
 
 _NO_TARGETS = Targets(0, np.empty((0, 0)), np.empty(0))
 _NO_GRADIENT = np.empty((0, 0))
-# Working out the arguments' types would be a third of a small step, so each kernel's machine code
-# is called directly. It checks nothing: every array passed must be C-ordered and of its dtype.
-_entry_points: dict[tuple[bool, int], Callable[..., float]] = {}
+_BRIEF_COST = 5e6
 
 
 class Batch:
@@ -33,13 +35,19 @@ class Batch:
         cone = plan.cone
         self.plan, self.members, self.num_rows = plan, members, len(columns)
         self._rows = plan.prepare(columns)
-        self._lanes, self._tasks, self._max_threads = split_job(plan, members, len(columns))
+        self._lanes, self._tasks, self._max_threads, self.cost = split_job(
+            plan, members, len(columns)
+        )
         self._num_outputs = cone.num_outputs
         self._formulas = cone.tape.weight_formulas
         self._num_weights, self._num_angles = cone.tape.num_weights, cone.num_angles
         self._splits_outputs = plan.members_in_lanes and cone.num_outputs > 1
         self._table_shape = (members * cone.num_outputs, len(columns))
-        self._kernel_key = plan.members_in_lanes, len(self._lanes)
+        if isinstance(plan, BlockedPlan):  # it divides its own work
+            self._tasks, self._is_brief = self._tasks[:1], False
+        else:
+            self._is_brief = len(self._tasks) == 1 and self.cost < _BRIEF_COST
+            self._memory_size = memory_size(plan.program, len(self._lanes), LOSS)
         self._num_parts = self._tasks[-1][0] + 1
 
     @property
@@ -48,6 +56,16 @@ class Batch:
         return self.members == 1 and not (
             self._splits_outputs and self._num_outputs > len(self._lanes)
         )
+
+    def simulation_cost(self, gradient: bool) -> SimulationCost:
+        """Return what `values` takes, or `pullback`."""
+        plan, threads = self.plan, num_threads()
+        if isinstance(plan, BlockedPlan):
+            copies = min(threads, rows_at_once(plan, self.members * self.num_rows, gradient))
+        else:
+            copies = threads = min(threads, len(self._tasks), self._max_threads)
+        memory = plan.bytes_used(len(self._lanes), gradient, copies)
+        return SimulationCost((plan.name,), seconds_of(self.cost, gradient) / threads, int(memory))
 
     def values(self, parameters: Floats) -> Floats:
         """Return the outputs."""
@@ -71,10 +89,11 @@ class Batch:
         expanded = self._expand(parameters)
         count = expanded.shape[1] if by_coefficients else self._num_angles
         result = np.zeros((self._num_outputs, self.members * self.num_rows, count))
-        for output, gradient in enumerate(result):
-            table = np.zeros(self._table_shape)
-            table[output :: self._num_outputs] = 1.0
-            self._launch(JACOBIAN, _NO_TARGETS, expanded, table, [gradient] * self._num_parts)
+        with Progress(seconds_of(self.cost * len(result), gradient=True)):
+            for output, gradient in enumerate(result):
+                table = np.zeros(self._table_shape)
+                table[output :: self._num_outputs] = 1.0
+                self._launch(JACOBIAN, _NO_TARGETS, expanded, table, [gradient] * self._num_parts)
         shape = (self._num_outputs, self.members, self.num_rows, count)
         by_member = result.reshape(shape).transpose(0, 2, 1, 3)
         return self._chain(parameters, by_member).transpose(0, 2, 1, 3)
@@ -104,21 +123,40 @@ class Batch:
         table: Floats,
         gradients: list[Floats],
     ) -> float:
-        tasks = self._tasks
-        arguments = (self._lanes, self.plan.program, self._rows, mode, targets, parameters, table)
-        kernel = _entry_points.get(self._kernel_key)
-        if kernel is None:
-            signature = tuple(map(numba.typeof, (*arguments, gradients[0], tasks[0][1])))
-            kernel = _entry_points[self._kernel_key] = self.plan.kernel.compile(signature)
-        if len(tasks) == 1:
-            return kernel(*arguments, gradients[0], tasks[0][1])
-        losses = [0.0] * len(tasks)
+        if not self._is_brief:  # its own method, since closures would slow this path
+            return self._launch_tasks(mode, targets, parameters, table, gradients)
+        arguments = self._lanes, self.plan.program, self._rows, mode, targets, parameters, table
+        rest = gradients[0], self._tasks[0][1], np.empty(self._memory_size)
+        return call_directly(self.plan.kernel, arguments + rest)
+
+    def _launch_tasks(
+        self,
+        mode: int,
+        targets: Targets,
+        parameters: Floats,
+        table: Floats,
+        gradients: list[Floats],
+    ) -> float:
+        plan, tasks = self.plan, self._tasks
+        arguments = (self._rows, mode, targets, parameters, table)
+        losses, spare = [0.0] * len(tasks), []
 
         def run(index: int) -> None:
-            part, span = tasks[index]
-            losses[index] = kernel(*arguments, gradients[part], span)
+            try:  # touching new memory can take longer than a task's own work
+                memory = spare.pop()
+            except IndexError:
+                memory = np.empty(memory_size(plan.program, len(self._lanes), mode))
+            rest = gradients[tasks[index][0]], tasks[index][1], memory
+            losses[index] = call_directly(
+                plan.kernel, (self._lanes, plan.program, *arguments, *rest)
+            )
+            spare.append(memory)
 
-        map_tasks(run, len(tasks), self._max_threads)
+        seconds = seconds_of(self.cost, mode != VALUES)
+        with Progress(seconds):
+            if isinstance(plan, BlockedPlan):
+                return run_blocked(plan, *arguments, gradients[0])
+            map_tasks(run, len(tasks), self._max_threads, seconds)
         return sum(losses)
 
     def _expand(self, parameters: Floats) -> Floats:
@@ -239,26 +277,35 @@ class PauliBatch:
         members: int = 1,
         calls: float = 1,
     ) -> None:
-        measured_tape, self._parts = MeasuredTape.of(tape, letters, None), []
         self._shape = members, len(letters), len(columns)
-        for paulis in planner_for(measured_tape).parts:
-            planner = planner_for(measured_tape.only(paulis))
-            plan = planner.choose(members, len(columns), calls)
-            used = columns[:, np.searchsorted(inputs, planner.cone.inputs)]
+        measured_tape = MeasuredTape.of(tape, letters, None)
+        self._parts = []
+        for paulis, plan in plans_for(measured_tape, members, len(columns), calls):
+            used = plan.cone.inputs
+            part = (
+                columns if len(used) == len(inputs) else columns[:, np.searchsorted(inputs, used)]
+            )
             if tape.real_inputs and not plan.cone.has_reals:
-                used = used.astype(np.uint8)
-            self._parts.append((paulis, batch_for(plan, used, members)))
+                part = part.astype(np.uint8)
+            self._parts.append((paulis, batch_for(plan, part, members)))
+        self.cost = sum([batch.cost for _, batch in self._parts])
+
+    def simulation_cost(self) -> SimulationCost:
+        """Return what `values` takes."""
+        return total_cost(batch.simulation_cost(gradient=False) for _, batch in self._parts)
 
     def values(self, weights: Floats) -> Floats:
         """Return the (members, Paulis, rows) expectation values."""
         if len(self._parts) == 1:
             return self._parts[0][1].values(weights)
         table = np.empty(self._shape)
-        for paulis, batch in self._parts:
-            table[:, paulis] = batch.values(weights)
+        with Progress(seconds_of(self.cost, gradient=False)):
+            for paulis, batch in self._parts:
+                table[:, paulis] = batch.values(weights)
         return table
 
     def pullback(self, weights: Floats, cotangent: Floats) -> Floats:
         """Return the gradient of a loss, given its derivative by each value."""
-        parts = [batch.pullback(weights, cotangent[:, paulis]) for paulis, batch in self._parts]
+        with Progress(seconds_of(self.cost, gradient=True)):
+            parts = [batch.pullback(weights, cotangent[:, paulis]) for paulis, batch in self._parts]
         return np.sum(parts, axis=0)

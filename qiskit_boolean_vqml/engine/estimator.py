@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -21,11 +21,21 @@ from .._utils.arrays import Bits, Floats, Indices, Seed, broadcast_indices
 from .._utils.checks import as_reals
 from .._utils.circuits import flatten
 from .._utils.paulis import sparse_terms
+from .batch import PauliBatch
 from .expectations import paired_expectations
 from .frontend.noise import ModelNoise
 from .frontend.reader import read_circuit, with_readout_error
+from .frontend.snapshots import Recent, observables_key
 from .frontend.tape import Tape
-from .primitive import CheckedPub, EnginePrimitive, FinishedJob, run_by_circuit
+from .primitive import (
+    CheckedPub,
+    EnginePrimitive,
+    FinishedJob,
+    by_circuit,
+    check_pubs,
+    run_by_circuit,
+)
+from .simulation_cost import SimulationCost, total_cost
 
 # Narrower projectors are sums of few Paulis, which are simulated together with all the others.
 _MAX_EXPANDED_QUBITS = 10
@@ -37,8 +47,9 @@ class FastEstimator(EnginePrimitive, BaseEstimatorV2):
     .. math:: \langle O \rangle = \mathrm{Tr}\big[O\, \mathcal{E}(|0\rangle\langle 0|)\big],
 
     where :math:`\mathcal{E}` is the circuit with its channels and errors. Qubits and gates that
-    cannot affect the observables cost nothing, and pubs that share a circuit run as one. A QNN
-    placed on it runs on the engine itself, with adjoint gradients.
+    cannot affect the observables cost nothing, pubs that share a circuit run as one, and a circuit
+    is read again only if it has changed. A QNN placed on it runs on the engine itself, with
+    adjoint gradients.
 
     Args:
         noise_model: An Aer ``NoiseModel``, not to be edited afterwards. Errors attach to
@@ -69,6 +80,8 @@ class FastEstimator(EnginePrimitive, BaseEstimatorV2):
     ) -> None:
         super().__init__(noise_model, seed)
         self._readout_error, self._default_precision = readout_error, default_precision
+        self._checked: Recent[EstimatorPub] = Recent()
+        self._pairings: Recent[_Pairing] = Recent()
 
     @property
     def default_precision(self) -> float:
@@ -114,8 +127,52 @@ class FastEstimator(EnginePrimitive, BaseEstimatorV2):
         Raises:
             ValueError: If a circuit cannot be simulated exactly, or needs too much memory.
         """
+        return run_by_circuit(self._check_pubs(pubs, precision), self._run)
+
+    def simulation_cost(self, pubs: Iterable[EstimatorPubLike]) -> SimulationCost:
+        """Plan a call of :meth:`run`, without running it.
+
+        Args:
+            pubs: Estimator pubs. A wide projector is counted as the Pauli on its axes.
+
+        Returns:
+            The plans, time and memory. The plans are kept for the call.
+
+        Raises:
+            ValueError: As for :meth:`run`.
+        """
+        parts = []
+        for shared in by_circuit(self._check_pubs(pubs, None)).values():
+            if len(rows := np.concatenate([pub.rows() for pub in shared])):
+                letters = _pairing(tuple([pub.like for pub in shared])).letters
+                rows = _distinct(rows)[0] if len(shared) > 1 else rows
+                for tape, _, inputs in self._tapes(shared[0].like.circuit, rows):
+                    batch = PauliBatch(tape, letters, inputs, range(tape.num_inputs))
+                    parts.append(batch.simulation_cost())
+        return total_cost(parts)
+
+    def _check_pubs(
+        self, pubs: Iterable[EstimatorPubLike], precision: float | None
+    ) -> list[CheckedPub]:
         default = self.default_precision if precision is None else precision
-        return run_by_circuit(pubs, lambda pub: EstimatorPub.coerce(pub, default), 2, self._run)
+        return check_pubs(pubs, lambda pub: self._check_pub(pub, default), 2)
+
+    def _check_pub(self, pub: Any, precision: float) -> CheckedPub:
+        """Qiskit takes longer to check a pub than a small one takes to run, so recall like ones."""
+        key = None
+        if type(pub) is tuple and 2 <= len(pub) <= 4 and isinstance(pub[0], QuantumCircuit):
+            circuit, observables, values, own_precision = (*pub, None, None)[:4]
+            values = () if values is None else values
+            if isinstance(values, np.ndarray | list | tuple) and np.isscalar(own_precision or 0):
+                sizes = circuit.num_qubits, circuit.num_parameters, np.shape(values)
+                if (contents := observables_key(observables)) is not None:
+                    key = id(circuit), sizes, contents, own_precision, precision
+                    if (like := self._checked.get(key)) is not None:
+                        return CheckedPub(like, values)
+        checked = CheckedPub.of(EstimatorPub.coerce(pub, precision))
+        if key is not None:
+            self._checked.store(key, checked.like)
+        return checked
 
     def _as_measured(self, tape: Tape) -> Tape:
         if self._noise is None or not self._readout_error:
@@ -124,37 +181,23 @@ class FastEstimator(EnginePrimitive, BaseEstimatorV2):
 
     def _run(self, pubs: list[CheckedPub]) -> list[PubResult]:
         """Run pubs that share a circuit."""
-        observables: list[SparseObservable] = []
-        pairs_of: dict[int, tuple[Indices, Indices]] = {}
-        rows, row_of_pair, sum_of_pair, num_rows = [], [], [], 0
-        for pub in pubs:
-            if id(like := pub.like) not in pairs_of:
-                array = like.observables.sparse_observables_array()
-                pairs_of[id(like)] = (
-                    broadcast_indices(like.parameter_values.shape, like.shape),
-                    broadcast_indices(array.shape, like.shape) + len(observables),
-                )
-                observables.extend(array.flat)
-            rows.append(pub.rows())
-            row_of_pair.append(pairs_of[id(like)][0] + num_rows)
-            sum_of_pair.append(pairs_of[id(like)][1])
-            num_rows += len(rows[-1])
-        ends = np.cumsum([len(pairs) for pairs in row_of_pair]).tolist()
-        values = np.empty(ends[-1])
-        if num_rows:
-            table, row_indices = np.concatenate(rows), np.concatenate(row_of_pair)
-            if len(pubs) > 1:
-                table, merged = _distinct(as_reals(table, "parameter values"))
-                row_indices = merged[row_indices]
-            terms, sum_indices = _distinct_terms(observables), np.concatenate(sum_of_pair)
-            for tape, span, inputs in self._tapes(pubs[0].like.circuit, table):
-                chosen = (row_indices >= span.start) & (row_indices < span.stop)
-                pairs = row_indices[chosen] - span.start, sum_indices[chosen]
-                values[chosen] = paired_expectations(
-                    self._as_measured(tape), inputs, *terms, *pairs
-                )
-        spans = zip(pubs, [0, *ends], ends, strict=False)
-        return [self._result(pub.like, values[start:stop]) for pub, start, stop in spans]
+        likes, rows = tuple([pub.like for pub in pubs]), [pub.rows() for pub in pubs]
+        if not any(map(len, rows)):
+            return [self._result(like, np.empty(0)) for like in likes]
+        pairing = self._pairings.get(likes) or self._pairings.store(likes, _pairing(likes))
+        *terms, row_of_pair, sum_of_pair, ends = pairing
+        table, values = rows[0], np.empty(ends[-1])
+        if len(pubs) > 1:
+            table, merged = _distinct(as_reals(np.concatenate(rows), "parameter values"))
+            row_of_pair = merged[row_of_pair]
+        for tape, span, inputs in self._tapes(likes[0].circuit, table):
+            chosen: Any = slice(None)
+            if len(inputs) < len(table):
+                chosen = (row_of_pair >= span.start) & (row_of_pair < span.stop)
+            pairs = row_of_pair[chosen] - span.start, sum_of_pair[chosen]
+            values[chosen] = paired_expectations(tape, inputs, *terms, *pairs)
+        spans = zip(likes, [0, *ends], ends, strict=False)
+        return [self._result(like, values[start:stop]) for like, start, stop in spans]
 
     def _result(self, pub: EstimatorPub, values: Floats) -> PubResult:
         if pub.precision:
@@ -164,6 +207,37 @@ class FastEstimator(EnginePrimitive, BaseEstimatorV2):
             DataBin(evs=values.reshape(pub.shape), stds=stds, shape=pub.shape),
             metadata={"target_precision": pub.precision, "circuit_metadata": pub.circuit.metadata},
         )
+
+
+class _Pairing(NamedTuple):
+    """The terms that pubs measure, each value's row and observable, and each pub's last value."""
+
+    letters: Bits
+    signs: np.ndarray
+    sums: sparse.csr_array
+    row_of_pair: Indices
+    sum_of_pair: Indices
+    ends: list[int]
+
+
+def _pairing(pubs: tuple[EstimatorPub, ...]) -> _Pairing:
+    observables: list[SparseObservable] = []
+    pairs_of: dict[int, tuple[Indices, Indices]] = {}
+    row_of_pair, sum_of_pair, num_rows = [], [], 0
+    for pub in pubs:
+        if id(pub) not in pairs_of:
+            array = pub.observables.sparse_observables_array()
+            pairs_of[id(pub)] = (
+                broadcast_indices(pub.parameter_values.shape, pub.shape),
+                broadcast_indices(array.shape, pub.shape) + len(observables),
+            )
+            observables.extend(array.flat)
+        row_of_pair.append(pairs_of[id(pub)][0] + num_rows)
+        sum_of_pair.append(pairs_of[id(pub)][1])
+        num_rows += pub.parameter_values.size if pub.size else 0
+    ends = np.cumsum([len(pairs) for pairs in row_of_pair]).tolist()
+    pairs = np.concatenate(row_of_pair), np.concatenate(sum_of_pair)
+    return _Pairing(*_distinct_terms(observables), *pairs, ends)
 
 
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, Indices]:

@@ -46,9 +46,10 @@ def paired_expectations(
         sum_of_pair: The observable of each pair.
     """
     entries = max(sums.shape) * len(rows)
-    needed = np.diff(sums.indptr)[sum_of_pair].sum()
-    wasteful = len(letters) > _FEW_PAULIS and entries > 8 * needed
-    if len(rows) > 1 and (wasteful or entries > _MAX_TABLE_ENTRIES):
+    if len(rows) > 1 and (
+        entries > _MAX_TABLE_ENTRIES
+        or (len(letters) > _FEW_PAULIS and entries > 8 * np.diff(sums.indptr)[sum_of_pair].sum())
+    ):
         values, middle = np.empty(len(row_of_pair)), len(rows) // 2
         for start, stop in ((0, middle), (middle, len(rows))):
             inside = (row_of_pair >= start) & (row_of_pair < stop)
@@ -65,6 +66,8 @@ def paired_expectations(
                 inverse,
             )
         return values
+    if not signs.any():
+        return (sums @ pauli_expectations(tape, rows, letters))[sum_of_pair, row_of_pair]
     table, is_projector = np.empty((len(letters), len(rows))), signs.any(axis=1)
     if not is_projector.all():
         table[~is_projector] = pauli_expectations(tape, rows, letters[~is_projector])

@@ -96,17 +96,19 @@ class FourierReader:
 
     def coefficients(self, parameters: Floats, chosen: Bits) -> Floats:
         """Return the (members, terms) coefficients of terms given as masks over the inputs."""
-        inside = chosen[:, self._inputs].sum(axis=1) == chosen.sum(axis=1)
         sweep = self._sweep and self._sweep.compiled()
         if sweep is None or self._product is None:
             table = self._transformed_table(parameters)
-            return table[:, row_numbers(chosen[:, self._inputs])] * inside
+            return table[:, row_numbers(chosen[:, self._inputs])] * _lie_in(chosen, self._inputs)
         factors = zip(self._product[0], self._bloch_spectra, strict=True)
         vectors = np.hstack(
             [spectrum[row_numbers(chosen[:, factor.bits])] for factor, spectrum in factors]
         )
         batch = Batch(sweep, vectors[:, sweep.cone.inputs], len(parameters))
-        return batch.values(parameters)[:, 0] * inside
+        bits = [
+            bit for index in sweep.cone.inputs[::4] for bit in self._product[0][index // 4].bits
+        ]
+        return batch.values(parameters)[:, 0] * _lie_in(chosen, bits)
 
     def _cheapest(self, parameters: Floats, max_degree: int | None) -> Terms:
         members, num_bits = len(parameters), len(self._inputs)
@@ -194,6 +196,10 @@ class FourierReader:
 def reader_for(measured_tape: MeasuredTape) -> FourierReader:
     """Return the reader for a one-output measured tape, reusing that of an equal recent one."""
     return FourierReader(measured_tape)
+
+
+def _lie_in(terms: Bits, bits: Sequence[int]) -> np.ndarray:
+    return terms[:, list(bits)].sum(axis=1) == terms.sum(axis=1)
 
 
 def _cube_in_parts(num_bits: int) -> Iterator[tuple[int, Bits]]:

@@ -15,7 +15,8 @@ from .._utils.checks import as_reals, fixed_seed
 from .._utils.circuits import NeedsValuesError
 from .frontend.noise import ModelNoise, Noise, TargetNoise
 from .frontend.reader import read_circuit
-from .frontend.tape import Tape
+from .frontend.snapshots import CircuitSnapshot, Recent
+from .frontend.tape import HashedGates, Tape
 
 _NOT_GATES = {"barrier", "global_phase", "kraus", "quantum_channel"}
 
@@ -25,6 +26,11 @@ class CheckedPub(NamedTuple):
 
     like: Any
     values: Any
+
+    @classmethod
+    def of(cls, pub: Any) -> "CheckedPub":
+        """Return it for a pub that Qiskit has coerced."""
+        return cls(pub, pub.parameter_values.as_array(pub.circuit.parameters))
 
     def rows(self) -> Floats:
         """Return the values, shaped (parameter sets, parameters)."""
@@ -39,6 +45,7 @@ class EnginePrimitive:
         self._noise: Noise | None = None if noise_model is None else ModelNoise(noise_model)
         self._target: Target | None = None
         self._seed, self._rng = seed, np.random.default_rng(seed)
+        self._readings: Recent[tuple[CircuitSnapshot, Tape, dict[Clbit, int]]] = Recent()
 
     @classmethod
     def from_backend(cls, backend: BackendV2, **options: Any) -> Self:
@@ -101,28 +108,44 @@ class EnginePrimitive:
     ) -> Iterator[tuple[Tape, slice, Floats]]:
         """Yield tapes, with the range of the rows that each serves and its inputs there."""
         rows = as_reals(rows, "parameter values")
-        self._check(circuit)
         try:
-            tape = read_circuit(circuit, circuit.parameters, (), self._noise, measurements)
+            tape = self._tape(circuit, measurements)
         except NeedsValuesError:  # some gates are defined only by their matrix
             for index, row in enumerate(rows):
                 bound = circuit.assign_parameters(row)
-                tape = read_circuit(bound, (), (), self._noise, measurements)
+                tape = self._as_measured(read_circuit(bound, (), (), self._noise, measurements))
                 yield tape, slice(index, index + 1), np.empty((1, 0))
         else:
             yield tape, slice(0, len(rows)), rows
 
+    def _tape(self, circuit: QuantumCircuit, measurements: dict[Clbit, int] | None) -> Tape:
+        """Read a circuit, unless it was read lately and has not changed."""
+        reading = self._readings.get(id(circuit))
+        if reading is None or not reading[0].matches(circuit):
+            self._check(circuit)
+            tape = read_circuit(circuit, circuit.parameters, (), self._noise, measurements)
+            tape = self._as_measured(tape)
+            snapshot = CircuitSnapshot(circuit, with_labels=self._noise is not None)
+            reading = (
+                snapshot,
+                tape._replace(gates=HashedGates(tape.gates)),
+                dict(measurements or {}),
+            )
+            self._readings.store(id(circuit), reading)
+        if measurements is not None:
+            measurements.update(reading[2])
+        return reading[1]
 
-def run_by_circuit(
-    pubs: Iterable[Any],
-    coerce: Callable[[Any], Any],
-    values_at: int,
-    run: Callable[[list[CheckedPub]], list[PubResult]],
-) -> "FinishedJob":
-    """Check pubs, and pass ``run`` together those that share a circuit.
+    def _as_measured(self, tape: Tape) -> Tape:
+        return tape
 
-    Gradient code sends thousands of pubs that differ only in their values, which are the item
-    ``values_at`` of each tuple. Qiskit checks one of them.
+
+def check_pubs(
+    pubs: Iterable[Any], check: Callable[[Any], CheckedPub], values_at: int
+) -> list[CheckedPub]:
+    """Check each pub, but only one of those that differ in nothing but their values.
+
+    Gradient code sends thousands of such pubs. The values are the item ``values_at`` of a tuple.
     """
     given, checked = list(pubs), []
     known: dict[object, Any] = {}
@@ -135,13 +158,25 @@ def run_by_circuit(
                 if key in known:
                     checked.append(CheckedPub(known[key], values))
                     continue
-        like = known[key] = coerce(pub)
-        checked.append(CheckedPub(like, like.parameter_values.as_array(like.circuit.parameters)))
-    by_circuit: dict[int, list[CheckedPub]] = {}
-    for pub in checked:
-        by_circuit.setdefault(id(pub.like.circuit), []).append(pub)
-    results = {key: iter(run(shared)) for key, shared in by_circuit.items()}
-    in_order = [next(results[id(pub.like.circuit)]) for pub in checked]
+        checked.append(check(pub))
+        known[key] = checked[-1].like
+    return checked
+
+
+def by_circuit(pubs: list[CheckedPub]) -> dict[int, list[CheckedPub]]:
+    """Group pubs by the ``id`` of their circuit."""
+    groups: dict[int, list[CheckedPub]] = {}
+    for pub in pubs:
+        groups.setdefault(id(pub.like.circuit), []).append(pub)
+    return groups
+
+
+def run_by_circuit(
+    pubs: list[CheckedPub], run: Callable[[list[CheckedPub]], list[PubResult]]
+) -> "FinishedJob":
+    """Pass ``run`` together the pubs that share a circuit."""
+    results = {key: iter(run(shared)) for key, shared in by_circuit(pubs).items()}
+    in_order = [next(results[id(pub.like.circuit)]) for pub in pubs]
     return FinishedJob(PrimitiveResult(in_order, metadata={"version": 2}))
 
 

@@ -16,7 +16,7 @@ from .._utils.limits import check_memory
 from .cpu.sampling import draw_shots
 from .expectations import probabilities
 from .frontend.tape import Tape
-from .primitive import CheckedPub, EnginePrimitive, FinishedJob, run_by_circuit
+from .primitive import CheckedPub, EnginePrimitive, FinishedJob, check_pubs, run_by_circuit
 
 _ENTRIES_AT_ONCE = 1 << 22
 
@@ -71,7 +71,8 @@ class FastSampler(EnginePrimitive, BaseSamplerV2):
                 connects too many qubits.
         """
         default = self.default_shots if shots is None else shots
-        return run_by_circuit(pubs, lambda pub: SamplerPub.coerce(pub, default), 1, self._run)
+        checked = check_pubs(pubs, lambda pub: CheckedPub.of(SamplerPub.coerce(pub, default)), 1)
+        return run_by_circuit(checked, self._run)
 
     def _run(self, pubs: list[CheckedPub]) -> list[PubResult]:
         """Run pubs that share a circuit."""

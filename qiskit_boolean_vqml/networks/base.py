@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 from .._utils.arrays import Floats, Indices, Inputs, Seed
 from .._utils.checks import as_bits, as_count, as_real_rows, as_sample_weight, as_weights
 from .._utils.limits import check_memory
+from ..engine.simulation_cost import SimulationCost
 from ..fourier.spectrum import FourierSpectrum
 from ..fourier.terms import as_term
 from . import spectra
@@ -397,6 +398,26 @@ class QNN(Immutable):
             )
         shot_noise = ShotNoise(self._variances, as_count(shots, "shots"))
         return Objective(self, rows, targets, shot_noise)
+
+    def simulation_cost(self, X: ArrayLike, *, gradient: bool = False) -> SimulationCost:
+        """Plan a job on the engine, without running it.
+
+        It includes a :class:`FastEstimator`'s noise, and calls no other estimator.
+
+        Args:
+            X: Rows of 0/1, shaped (rows, inputs).
+            gradient: Whether the job is one call of an :meth:`objective`, and not :meth:`forward`.
+
+        Returns:
+            The plans, time and memory. The plans are kept for the job.
+
+        Raises:
+            ValueError: If the job does not fit in memory; the message says how much it needs.
+        """
+        evaluator = self.evaluator
+        if not isinstance(evaluator, EngineEvaluator):
+            evaluator = EngineEvaluator(self._simulated, self.num_outputs, self.num_weights)
+        return evaluator.simulation_cost(self.as_rows(X), gradient)
 
     def spectrum(
         self, weights: ArrayLike | None, *, output: int = 0, max_degree: int | None = None

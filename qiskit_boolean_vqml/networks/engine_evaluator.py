@@ -6,7 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from .._utils.arrays import Bits, Floats
+from .._utils.progress import Progress
 from ..engine.cpu.losses import Targets
+from ..engine.plans.base import seconds_of
+from ..engine.simulation_cost import SimulationCost, total_cost
 from .engine_groups import BoundGroup, DistinctRows, Quantity, RealRows, bind_group
 from .evaluator import BoundRows, Evaluator, LossAndGradient, Pullback
 from .member import MemberGroup
@@ -28,11 +31,25 @@ class EngineEvaluator(Evaluator):
         quantity: Quantity = Quantity.VALUES,
     ) -> None:
         self.num_outputs, self.num_weights, self.quantity = num_outputs, num_weights, quantity
-        self.groups: list[MemberGroup] = []
-        for group in groups:
-            # A variance is no sum over Paulis.
-            parts = [] if quantity is Quantity.VARIANCES else group.measured.planner.parts
-            self.groups += map(group.with_paulis, parts) if len(parts) > 1 else [group]
+        self._groups = groups
+        self._split_groups: dict[MemberGroup, list[MemberGroup]] = {}
+
+    def groups_for(self, rows: int, calls: float) -> list[MemberGroup]:
+        """Return the groups that a job runs, in which Paulis may have been set apart."""
+        if self.quantity is Quantity.VARIANCES:  # a variance is no sum over Paulis
+            return list(self._groups)
+        groups = []
+        for group in self._groups:
+            parts = group.measured.planner.parts(len(group), rows, calls)
+            if len(parts) > 1 and group not in self._split_groups:
+                self._split_groups[group] = list(map(group.with_paulis, parts))
+            groups += self._split_groups[group] if len(parts) > 1 else [group]
+        return groups
+
+    def simulation_cost(self, rows: Bits, gradient: bool) -> SimulationCost:
+        """Return what `values` takes, or one loss and its gradient."""
+        bound = _EngineRows(self, rows, CALLS_WHEN_BOUND if gradient else CALLS_WHEN_ASKED)
+        return bound.simulation_cost(gradient)
 
     def bind(self, rows: Bits) -> BoundRows:
         return _EngineRows(self, rows, CALLS_WHEN_BOUND)
@@ -54,6 +71,7 @@ class EngineEvaluator(Evaluator):
 class _EngineRows(BoundRows):
     def __init__(self, evaluator: EngineEvaluator, rows: Bits, calls: float) -> None:
         self._evaluator, self._rows, self._calls = evaluator, rows, calls
+        self._groups = evaluator.groups_for(len(rows), calls)
 
     @cached_property
     def _parts(self) -> list[BoundGroup]:
@@ -63,17 +81,36 @@ class _EngineRows(BoundRows):
     def _parts_with_row_gradients(self) -> list[BoundGroup]:
         return self._bind_groups(Quantity.ROW_GRADIENTS)
 
+    @cached_property
+    def _cost(self) -> float:
+        return sum([part.cost for part in self._parts])
+
+    def simulation_cost(self, gradient: bool) -> SimulationCost:
+        passes = [gradient]
+        if gradient and not (self._is_one_member and self._parts[0].batch.fuses_loss):
+            passes.append(False)
+        return total_cost(
+            part.batch.simulation_cost(each) for each in passes for part in self._parts
+        )
+
+    @property
+    def _is_one_member(self) -> bool:
+        outputs = list(range(self._evaluator.num_outputs))
+        return len(self._groups) == 1 and self._groups[0].outputs.tolist() == [outputs]
+
     def _bind_groups(self, quantity: Quantity) -> list[BoundGroup]:
         columns = np.ascontiguousarray(self._rows.T)
-        groups = self._evaluator.groups
         return [
-            part for group in groups for part in bind_group(group, columns, self._calls, quantity)
+            part
+            for group in self._groups
+            for part in bind_group(group, columns, self._calls, quantity)
         ]
 
     def values(self, weights: Floats) -> Floats:
         totals = np.zeros((self._evaluator.num_outputs, len(self._rows)))
-        for part in self._parts:
-            part.add_values(totals, weights)
+        with Progress(seconds_of(self._cost, gradient=False)):
+            for part in self._parts:
+                part.add_values(totals, weights)
         return np.ascontiguousarray(totals.T)
 
     def values_and_errors(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -83,8 +120,11 @@ class _EngineRows(BoundRows):
     def jacobian(self, weights: Floats) -> Floats:
         evaluator = self._evaluator
         result = np.zeros((len(self._rows), evaluator.num_outputs, evaluator.num_weights))
-        for part in self._parts_with_row_gradients:
-            part.add_jacobian(result, weights)
+        parts = self._parts_with_row_gradients
+        cost = sum(part.cost * part.group.outputs.shape[1] for part in parts)
+        with Progress(seconds_of(cost, gradient=True)):
+            for part in parts:
+                part.add_jacobian(result, weights)
         return result
 
     def linearize(self, weights: Floats) -> tuple[Floats, Pullback]:
@@ -98,16 +138,17 @@ class _EngineRows(BoundRows):
                     f"The derivatives must have shape {expected[::-1]}, got {cotangent.shape}."
                 )
             gradient = np.zeros(self._evaluator.num_weights)
-            for part in self._parts:
-                part.add_gradient(gradient, weights, cotangent)
+            with Progress(seconds_of(self._cost, gradient=True)):
+                for part in self._parts:
+                    part.add_gradient(gradient, weights, cotangent)
             return gradient
 
         return self.values(weights), pullback
 
     def loss_function(self, targets: Targets) -> LossAndGradient:
-        (first, *others), outputs = self._evaluator.groups, list(range(self._evaluator.num_outputs))
-        if not others and first.outputs.tolist() == [outputs]:
+        if self._is_one_member:
             columns = np.ascontiguousarray(self._rows.T)
+            first = self._groups[0]
             if first.measured.planner.cone.has_reals:
                 only: DistinctRows = RealRows(first, columns, self._calls, Quantity.VALUES)
             else:

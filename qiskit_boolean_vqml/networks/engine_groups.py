@@ -69,13 +69,14 @@ class BoundGroup(ABC):
     def __init__(
         self, group: MemberGroup, patterns: Inputs, calls: float, quantity: Quantity
     ) -> None:
-        self.group = group
+        self.group, self.cost = group, 0.0
         if quantity is Quantity.VARIANCES:
             self.batch: Any = VarianceBatch(group, patterns, calls)
         else:
             per_row = quantity is Quantity.ROW_GRADIENTS
             plan = group.measured.planner.choose(len(group), len(patterns), calls, per_row)
             self.batch = batch_for(plan, patterns, len(group))
+            self.cost = self.batch.cost
 
     @abstractmethod
     def add_values(self, totals: Floats, weights: Floats) -> None:

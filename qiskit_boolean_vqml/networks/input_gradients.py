@@ -55,7 +55,8 @@ class AdjointInputs(InputGradients):
         return not others and first.group.outputs.tolist() == [outputs]
 
     def _bind(self, quantity: Quantity) -> list[BoundGroup]:
-        columns, groups = np.ascontiguousarray(self._rows.T), self._evaluator.groups
+        columns = np.ascontiguousarray(self._rows.T)
+        groups = self._evaluator.groups_for(len(self._rows), self._calls)
         return [
             part for group in groups for part in bind_group(group, columns, self._calls, quantity)
         ]

@@ -17,6 +17,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
+_machine_code: dict[tuple[Any, int], Callable[..., Any]] = {}
 
 
 @cache
@@ -34,6 +35,19 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # numba found no folder that it can write to
         return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def call_directly(function: Any, arguments: tuple[Any, ...]) -> Any:
+    """Call a kernel whose argument types vary only in the first, its lanes, without finding them.
+
+    That would be a third of a small step. Nothing is checked, so every array passed must be
+    C-ordered and of its dtype.
+    """
+    key = function, len(arguments[0])
+    if (code := _machine_code.get(key)) is None:
+        signature = tuple(map(numba.typeof, arguments))
+        code = _machine_code[key] = function.compile(signature)
+    return code(*arguments)
 
 
 def routine(function: Function) -> Function:

@@ -10,8 +10,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from llvmlite import ir
-from numba import types
+from llvmlite import binding, ir
+from numba import config, types
 from numba.core.typing import signature as signature_of
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -21,6 +21,11 @@ LaneCount: TypeAlias = tuple[int, ...]
 
 WIDE: LaneCount = (0,) * 8
 NARROW: LaneCount = (0,)
+_FEATURES = getattr(config, "CPU_FEATURES", None)
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+# As many as one of the processor's own registers holds, for loops that need all of those.
+NATIVE: LaneCount = WIDE if "+avx512f" in _FEATURES else (0,) * 4
 
 _DOUBLE = ir.DoubleType()
 _INT32 = ir.IntType(32)
@@ -65,6 +70,33 @@ def as_registers(_: Any, memory: Any, origin: Any, lanes: Any) -> Any:
         return builder.gep(builder.inttoptr(aligned, data.type), [offset])
 
     return RegistersType(lanes.count)(memory, types.intp, lanes), build
+
+
+@intrinsic
+def shifted(_: Any, registers: Any, origin: Any) -> Any:
+    """Return the registers numbered from ``origin``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.gep(args[0], [builder.mul(args[1], args[1].type(registers.width))])
+
+    return registers(registers, types.intp), build
+
+
+@intrinsic
+def flip_lanes(_: Any, vector: Any, mask: Any) -> Any:
+    """Return the vector whose lane i is lane ``i ^ mask`` of this one."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result, width = args[0], vector.width
+        for bit in (1 << power for power in range(width.bit_length() - 1)):
+            order = ir.VectorType(_INT32, width)([lane ^ bit for lane in range(width)])
+            is_set = builder.icmp_unsigned(
+                "!=", builder.and_(args[1], args[1].type(bit)), args[1].type(0)
+            )
+            result = builder.select(is_set, builder.shuffle_vector(result, result, order), result)
+        return result
+
+    return signature_of(vector, vector, types.intp), build
 
 
 @intrinsic

@@ -14,7 +14,8 @@ from ..._utils.compiled.lanes import Lanes, Registers, filled, popcount
 
 
 @routine
-def _sign(masked: int) -> float:
+def parity_sign(masked: int) -> float:
+    """Return -1 for an odd number of set bits, and otherwise 1."""
     return 1.0 - 2.0 * (popcount(masked) & 1)
 
 
@@ -74,7 +75,7 @@ def apply_cz(registers: Registers, state: int, size: int, read: int, other_read:
     """Negate the amplitudes in which both qubits are 1."""
     for n in range(size >> 1):
         high = _nth_with_qubit_zero(n, read) ^ (read & -read)
-        sign = _sign(high & other_read)
+        sign = parity_sign(high & other_read)
         registers[state + 2 * high] *= sign
         registers[state + 2 * high + 1] *= sign
 
@@ -155,7 +156,7 @@ def signed_sum(values: Registers, buffer: int, size: int, mask: int, result: int
     """Add up the buffer, with the sign of each entry's parity under ``mask``."""
     total = filled(values, 0.0)
     for n in range(size):
-        total += _sign(n & mask) * values[buffer + n]
+        total += parity_sign(n & mask) * values[buffer + n]
     values[result] = total
 
 
@@ -164,7 +165,7 @@ def reverse_signed_sum(adjoints: Registers, buffer: int, size: int, mask: int, r
     """Spread a signed sum's adjoint over the buffer."""
     adjoint = adjoints[result]
     for n in range(size):
-        adjoints[buffer + n] += _sign(n & mask) * adjoint
+        adjoints[buffer + n] += parity_sign(n & mask) * adjoint
 
 
 @routine

@@ -20,6 +20,12 @@ from .program import ONE, Program
 VALUES, PULLBACK, LOSS, JACOBIAN = range(4)
 
 
+def memory_size(program: Program, width: int, mode: int) -> int:
+    """Return how many numbers a kernel needs for its registers."""
+    size = program.num_shared + program.num_registers
+    return (program.num_saved + (size if mode == VALUES else 2 * size)) * width + 8
+
+
 class Rows(NamedTuple):
     """A program's inputs: first the columns of ``bits``, then those of ``reals``.
 
@@ -56,11 +62,11 @@ def run_rows(
     table: Floats,
     gradient: Floats,
     span: tuple[int, int, int, int],
+    memory: Floats,
 ) -> float:
     """Run ranges of members and rows, a block of rows at a time; return the loss, if any."""
     first_member, last_member, first_row, last_row = span
     width, size = len(lanes), program.num_shared + program.num_registers
-    memory = np.empty((program.num_saved + (size if mode == VALUES else 2 * size)) * width + 8)
     values = as_registers(memory, program.num_shared, lanes)
     adjoints = as_registers(memory, program.num_shared + size + program.num_saved, lanes)
     num_bits, num_outputs = rows.bits.shape[1], len(table) // len(parameters)
@@ -111,7 +117,6 @@ def run_rows(
                     target = member * table.shape[1] + block + lane if mode == JACOBIAN else member
                     for index in range(gradient.shape[1]):
                         gradient[target, index] += adjoints[-2 - index, lane]
-    memory[0] = 0.0  # numba frees an array after its last mention
     return loss
 
 
@@ -126,11 +131,11 @@ def run_operator(
     table: Floats,
     gradient: Floats,
     span: tuple[int, int, int, int],
+    memory: Floats,
 ) -> float:
     """Evolve the operators of a block of one-output members, then contract them with rows."""
     first_member, last_member, first_row, last_row = span
     width, size = len(lanes), program.num_shared + program.num_registers
-    memory = np.empty((program.num_saved + (size if mode == VALUES else 2 * size)) * width + 8)
     values = as_registers(memory, program.num_shared, lanes)
     adjoints = as_registers(memory, program.num_shared + size + program.num_saved, lanes)
     zero, end = int(np.int64(0)), len(program.operations)  # a literal 0 would compile twice
@@ -156,7 +161,6 @@ def run_operator(
         for lane in range(count):
             for index in range(parameters.shape[1]):
                 gradient[block + lane, index] = adjoints[-2 - index, lane]
-    memory[0] = 0.0  # numba frees an array after its last mention
     return loss
 
 

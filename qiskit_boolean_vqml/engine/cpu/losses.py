@@ -40,6 +40,10 @@ class Targets(NamedTuple):
             offset += float(np.mean((self.values - means[:, inverse]) ** 2 @ self.sample_weight))
         return Targets(self.loss, means, sample_weight, offset)
 
+    def of_row(self, row: int) -> "Targets":
+        """Return one row's part of the loss, without the offset."""
+        return Targets(self.loss, self.values[:, [row]].copy(), self[2][[row]])
+
     def loss_and_cotangent(self, outputs: Floats) -> tuple[float, Floats]:
         """Return the mean loss of (rows, outputs) values, and its derivative by each."""
         cotangent = np.array(outputs.T, order="C")

@@ -6,12 +6,14 @@ import numpy as np
 
 from ..._utils.arrays import Indices
 from ..._utils.compiled.jit import routine
-from ..._utils.compiled.lanes import Registers, exceeds, filled, lane_count
+from ..._utils.compiled.lanes import Registers, exceeds, filled, lane_count, shifted
 from . import amplitudes, channels
 from .program import (
     APPLY_CZ,
     APPLY_MATRIX,
     APPLY_QUATERNION,
+    CLEAR,
+    CONTRACT,
     MULTIPLY,
     OVERLAPS,
     RESCALE,
@@ -66,6 +68,39 @@ def _sine_and_cosine(values: Registers, angle: int) -> None:
 @routine
 def _fields(operations: Indices, index: int) -> tuple[int, int, int, int]:
     return operations[index, 0], operations[index, 1], operations[index, 2], operations[index, 3]
+
+
+@routine
+def _contract(
+    program: Program, values: Registers, first: int, last: int, start: int, stop: int
+) -> None:
+    terms, numbers = program.terms, program.numbers
+    for outer in range(np.uint64(first), np.uint64(last)):
+        results, scale = shifted(values, terms[0, outer]), numbers[outer]
+        lefts, rights = shifted(values, terms[1, outer]), shifted(values, terms[2, outer])
+        for k in range(np.uint64(start), np.uint64(stop)):
+            results[terms[0, k]] += lefts[terms[1, k]] * (scale * numbers[k]) * rights[terms[2, k]]
+
+
+@routine
+def _reverse_contract(
+    program: Program,
+    values: Registers,
+    adjoints: Registers,
+    first: int,
+    last: int,
+    start: int,
+    stop: int,
+) -> None:
+    terms, numbers = program.terms, program.numbers
+    for outer in range(np.uint64(first), np.uint64(last)):
+        given, scale = shifted(adjoints, terms[0, outer]), numbers[outer]
+        lefts, rights = shifted(values, terms[1, outer]), shifted(values, terms[2, outer])
+        by_left, by_right = shifted(adjoints, terms[1, outer]), shifted(adjoints, terms[2, outer])
+        for k in range(np.uint64(start), np.uint64(stop)):
+            p, i, j = given[terms[0, k]] * (scale * numbers[k]), terms[1, k], terms[2, k]
+            by_left[i] += p * rights[j]
+            by_right[j] += p * lefts[i]
 
 
 @routine
@@ -132,6 +167,10 @@ def run(program: Program, start: int, stop: int, values: Registers) -> None:
             elif code == RESET_STATE:
                 clear(values, a, a + 2 * b)
                 values[a] = filled(values, 1.0)
+            elif code == CLEAR:
+                clear(values, a, b)
+            elif code == CONTRACT:
+                _contract(program, values, a, b, c, d)
 
 
 @routine
@@ -218,3 +257,5 @@ def reverse(
                 amplitudes.reverse_signed_sum(adjoints, a, b, c, d)
             elif code == WALSH_HADAMARD:
                 amplitudes.walsh_hadamard(adjoints, a, b)
+            elif code == CONTRACT:
+                _reverse_contract(program, values, adjoints, a, b, c, d)

@@ -31,7 +31,9 @@ from ..frontend.angles import Angle
     OVERLAPS,  # state, size, flip mask, imaginary, buffer
     SIGNED_SUM,  # buffer, size, mask, result
     WALSH_HADAMARD,  # buffer, size
-) = range(15)
+    CLEAR,  # first register, last register
+    CONTRACT,  # first term, last term, and likewise for terms that are offsets from each of those
+) = range(17)
 
 ONE = -1
 NUM_FIELDS = 6
@@ -113,12 +115,18 @@ class ProgramBuilder:
             self._tables[key] = self.constants(values.ravel().tolist(), shared=True)
         return self._tables[key]
 
+    def terms(
+        self, target: ArrayLike, left: ArrayLike, right: ArrayLike, scale: ArrayLike
+    ) -> tuple[int, int]:
+        """Store products of registers with their targets, and return their range."""
+        self._scales.add(scale)
+        return self._terms.add(target, left, right)
+
     def sum_of_products(
         self, target: ArrayLike, left: ArrayLike, right: ArrayLike, scale: ArrayLike
     ) -> None:
         """Set each target to the sum of scale * left * right over its entries."""
-        self._scales.add(scale)
-        span = self._terms.add(target, left, right)
+        span = self.terms(target, left, right, scale)
         if span[1] > span[0]:
             self.emit(SUM_OF_PRODUCTS, *span, shared=bool(np.asarray(target).flat[0] < 0))
 

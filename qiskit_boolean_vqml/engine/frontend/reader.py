@@ -31,6 +31,7 @@ from ..._utils.paulis import X, Y, Z
 from .angles import AngleReader, constant_angle, inputs_first
 from .noise import Noise, Wait, channel_gates, readout_matrix
 from .partial_swaps import fuse_partial_swaps
+from .simplify import resynthesize_cx_blocks
 from .tape import CHANNEL, CX, CZ, ROTATION, UNITARY, Gate, Tape, euler_rotations
 from .transfer import fuse_channels, transfer_rows
 
@@ -91,7 +92,7 @@ def read_circuit(
             reader.add(instruction)
     else:
         reader.add_with_noise(circuit, noise)
-    gates = fuse_partial_swaps(reader.gates)
+    gates = tuple(resynthesize_cx_blocks(fuse_partial_swaps(reader.gates)))
     return Tape(
         circuit.num_qubits,
         len(inputs),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ PLANE = {X: (Y, Z), Y: (Z, X), Z: (X, Y)}
 
 ROTATION, CX, CZ, PARTIAL_SWAP = "rotation", "cx", "cz", "partial swap"
 UNITARY, CHANNEL, BLOCH_VECTOR = "unitary", "channel", "Bloch vector"
+ZZ_ROTATION = "ZZ rotation"  # only while light cones are traced; a tape holds CX, RZ, CX
 
 _ANGLE_TOLERANCE = 1e-14
 
@@ -77,6 +79,17 @@ class Gate(NamedTuple):
 
 
 Gates: TypeAlias = tuple[Gate, ...]
+
+
+class HashedGates(tuple[Gate, ...]):
+    """Gates that work out their hash once, for a tape whose plans are looked up often."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
 class Tape(NamedTuple):

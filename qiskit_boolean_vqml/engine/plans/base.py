@@ -1,6 +1,6 @@
 """What every plan has: its cost, its memory, and its compiled program.
 
-Costs are rough nanoseconds for one value and gradient on one core. Only their ratios matter.
+Costs are rough nanoseconds for one value and gradient on one core.
 """
 
 import copy
@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ..cpu.entry_points import run_rows
+from ..cpu.entry_points import LOSS, VALUES, memory_size, run_rows
 from ..cpu.program import Program
 from .light_cone import LightCone
 from .propagation import TooLargeError
@@ -18,6 +18,7 @@ from .propagation import TooLargeError
 # Reading and writing one register, by the bytes in use: about the three caches, then memory.
 _TOUCH_COSTS = ((48 << 10, 0.3), (1 << 20, 0.6), (16 << 20, 1.3), (math.inf, 5.0))
 _SMALL_OPERATION_COST = 25.0
+_VALUES_FRACTION = 0.3  # of the cost of a value and its gradient
 
 
 class MemoryUse(NamedTuple):
@@ -68,7 +69,7 @@ class Plan(ABC):
             twin = copy.copy(self)
             try:
                 twin._compile(max_entries)
-                self._twin = twin
+                self._twin = twin._twin = twin
             except TooLargeError:
                 self._entries_refused = max_entries
         return self._twin if self._twin and self._twin._effort <= max_entries else None
@@ -77,9 +78,19 @@ class Plan(ABC):
         """Return the cost of a job."""
         return members * math.ceil(rows / width) * self.block_cost(width)
 
+    def bytes_used(self, width: int, gradient: bool, threads: int) -> float:
+        """Return the memory of a compiled plan while it runs."""
+        tables = sum(part.nbytes for part in self.program if isinstance(part, np.ndarray))
+        return tables + 8 * threads * memory_size(self.program, width, LOSS if gradient else VALUES)
+
     def prepare(self, columns: np.ndarray) -> Any:
         """Return the rows in the form that its kernel takes."""
         return self.cone.rows(columns)
+
+
+def seconds_of(cost: float, gradient: bool) -> float:
+    """Return about how long a job takes on one core."""
+    return 1e-9 * cost * (1.0 if gradient else _VALUES_FRACTION)
 
 
 def touch_cost(registers: float, width: int) -> float:

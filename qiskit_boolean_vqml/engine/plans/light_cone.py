@@ -9,7 +9,9 @@ from ..._utils.arrays import Bits, Floats, Indices
 from ..._utils.paulis import distinct_strings
 from ..cpu.entry_points import Rows
 from ..cpu.program import ProgramBuilder
+from ..frontend.simplify import expand_zz_rotations
 from ..frontend.tape import Tape
+from .commutation import letters_present, members_of, reaches
 
 
 class MeasuredTape(NamedTuple):
@@ -41,7 +43,7 @@ class LightCone:
 
     A member's parameters are the tape's weights, its weight formulas, and then an (outputs,
     Paulis) matrix of coefficients. With ``num_outputs`` None there are no coefficients, and each
-    Pauli is an output.
+    Pauli is an output. With ``whole_state`` the gates that commute with the Paulis are kept too.
 
     Attributes:
         letters: The distinct Paulis.
@@ -49,10 +51,17 @@ class LightCone:
         inputs: The circuit's inputs that matter, which are the columns that plans take.
     """
 
-    def __init__(self, tape: Tape, letters: Bits, num_outputs: int | None) -> None:
+    def __init__(
+        self, tape: Tape, letters: Bits, num_outputs: int | None, *, whole_state: bool = False
+    ) -> None:
         self.letters, self.terms = distinct_strings(letters)
         self.support: list[int] = np.flatnonzero(letters.any(axis=0)).tolist()
-        self.tape = tape.light_cone(self.support)
+        if whole_state:
+            self.tape = tape.light_cone(self.support)
+        else:
+            present = letters_present(self.letters).any(axis=2, keepdims=True)
+            gates = [reach.gate_for(0) for reach in reaches(tape.gates, present)]
+            self.tape = tape._replace(gates=tuple(expand_zz_rotations(gates)))
         used = {index for gate in self.tape.gates for index in gate.inputs}
         self.inputs = tape.sources(used)
         self.has_reals = not tape.real_inputs.isdisjoint(self.inputs)
@@ -102,19 +111,18 @@ _SHARED_CONE_QUBITS = 5
 
 
 def light_cones(tape: Tape, letters: Bits) -> list[int]:
-    """Return, as a mask, the qubits whose initial states can affect each Pauli."""
-    past = [1 << qubit for qubit in range(tape.num_qubits)]
-    for gate in tape.gates:
-        if len(gate.qubits) > 1:
-            joined = 0
+    """Return, as a mask, the qubits of each Pauli and of the gates that can affect it.
+
+    Paulis whose masks do not meet are uncorrelated.
+    """
+    touched = [0] * tape.num_qubits
+    for gate, paulis in reaches(tape.gates, letters_present(letters)):
+        if len(paulis) > 1:
             for qubit in gate.qubits:
-                joined |= past[qubit]
-            for qubit in gate.qubits:
-                past[qubit] = joined
-    cones = [0] * len(letters)
-    for pauli, qubit in np.argwhere(letters).tolist():
-        cones[pauli] |= past[qubit]
-    return cones
+                touched[qubit] |= paulis[0] | paulis[1]
+    is_inside = members_of(touched, len(letters)).T | (letters > 0)
+    packed = np.packbits(is_inside, axis=1, bitorder="little")
+    return [int.from_bytes(row.tobytes(), "little") for row in packed]
 
 
 def group_by_cone(tape: Tape, letters: Bits) -> list[tuple[int, list[int]]]:

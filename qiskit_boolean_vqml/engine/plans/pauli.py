@@ -244,11 +244,11 @@ def _add_run_matrix(builder: ProgramBuilder, run: NoisyRun) -> int:
         return builder.table(start[1:].T)
     shared = not any(gate.inputs for gate in gates)
     matrix = builder.constants(start[1:].T.ravel().tolist(), shared)
-    _add_one_qubit_gates(builder, gates, ONE, list(range(matrix, matrix + 12, 3)), shared)
+    add_one_qubit_gates(builder, gates, ONE, list(range(matrix, matrix + 12, 3)), shared)
     return matrix
 
 
-def _add_one_qubit_gates(
+def add_one_qubit_gates(
     builder: ProgramBuilder, gates: Sequence[Gate], identity: int, vectors: list[int], shared: bool
 ) -> None:
     """Apply gates to vectors of (x, y, z). Only the first has an ``identity`` component."""
@@ -278,7 +278,7 @@ def _add_initial_state(
         gates = gates[1:]
     else:
         bloch = builder.constants([1.0, 0.0, 0.0, 1.0])
-    _add_one_qubit_gates(builder, gates, bloch, [bloch + 1], shared=False)
+    add_one_qubit_gates(builder, gates, bloch, [bloch + 1], shared=False)
     for letter in np.unique(step.letters).tolist():
         chosen = step.letters == letter
         span = builder.pairs(base + step.strings[chosen], base + step.rests[chosen])

@@ -5,6 +5,7 @@ same way in every process.
 """
 
 import math
+from collections import Counter
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -13,7 +14,9 @@ from ..._utils.arrays import Indices
 from ..._utils.compiled.lanes import WIDE
 from ..._utils.limits import memory_error
 from .base import Plan
+from .blocked import BlockedPlan
 from .light_cone import LightCone, MeasuredTape, group_by_cone
+from .messages import MESSAGE_COST_PER_ENTRY, MessagePlan
 from .pauli import PAULI_COMPILE_COST_PER_ENTRY, OperatorPlan, SweepPlan, least_pauli_compile_cost
 from .resources import job_cost
 from .statevector import StatevectorPlan
@@ -31,6 +34,10 @@ _REMEMBERED_CHOICES = 64
 _ALWAYS_TOGETHER_QUBITS = 10
 _PART_COST = 20e3
 _TRIAL_ENTRIES = 2e5
+_SLOW_BLOCK = 2e5  # from here on it pays to weigh each way of splitting a sum
+_MAX_MESSAGE_ENTRIES = 1e11
+_MAX_LOOPS = 4
+_MANY_PAULIS_PER_QUBIT = 8
 
 
 class Planner:
@@ -47,6 +54,13 @@ class Planner:
         return StatevectorPlan(self.cone)
 
     @cached_property
+    def blocked(self) -> BlockedPlan | None:
+        """The blocked statevector plan, if the state is large enough."""
+        if self.statevector.num_qubits <= _ALWAYS_TOGETHER_QUBITS:
+            return None
+        return plan if (plan := BlockedPlan(self.cone)).is_possible else None
+
+    @cached_property
     def sweep(self) -> SweepPlan:
         """The sweep plan."""
         return SweepPlan(self.cone)
@@ -57,22 +71,100 @@ class Planner:
         return OperatorPlan.of(self.cone)
 
     @cached_property
-    def parts(self) -> list[Indices]:
-        """Groups of Paulis to run apart: just one, unless deep light cones lie side by side."""
-        cone, width = self.cone, self.statevector.num_qubits
-        together = [np.arange(len(cone.terms))]
-        if width <= _ALWAYS_TOGETHER_QUBITS:
+    def messages(self) -> MessagePlan:
+        """The message plan."""
+        return MessagePlan(self.cone)
+
+    def parts(self, members: int, rows: int, calls: float) -> list[Indices]:
+        """Return groups of Paulis to run apart: just one, unless wide cones lie side by side."""
+        num_paulis, width = len(self.cone.letters), self.statevector.num_qubits
+        together = [np.arange(len(self.cone.terms))]
+        if width <= _ALWAYS_TOGETHER_QUBITS or num_paulis == 1:
             return together
+        # One state serves any number of Paulis, and wastes no lanes on few rows.
+        by_state = calls * job_cost(self._amplitude_plan(members, rows, calls), members, rows)
+        compiling = least_pauli_compile_cost(self.cone) / 4
+        if num_paulis > _MANY_PAULIS_PER_QUBIT * width and by_state < num_paulis * compiling:
+            return together
+        groups, cost = self._grouping
+        blocks = calls * members * math.ceil(rows / len(WIDE))
+        if len(groups) == 1 or (rows < len(WIDE) and by_state < blocks * cost):
+            return together
+        return groups
+
+    @cached_property
+    def _grouping(self) -> tuple[list[Indices], float]:
+        """The cheapest groups for a block of rows, and their cost."""
+        cone, together = self.cone, [np.arange(len(self.cone.terms))]
+        if (cost := self.estimate(1, len(WIDE))) < 4 * _PART_COST:
+            return together, cost
         groups = group_by_cone(cone.tape, cone.letters[cone.terms])
-        depth = len(cone.tape.gates) / width
+        depth = len(cone.tape.gates) / self.statevector.num_qubits
         base = 4.0 if cone.tape.has_channels else 2.0
         apart = sum(_PART_COST + 2 * depth * size * base ** min(size, 400) for size, _ in groups)
-        if len(groups) == 1 or self.estimate(1, len(WIDE)) < 2 * apart:
-            return together
-        sparse = self.sweep.compiled(_TRIAL_ENTRIES)
-        if sparse is not None and job_cost(sparse, 1, len(WIDE)) < 2 * apart:
-            return together
-        return [np.array(paulis) for _, paulis in groups]
+        good_enough = _SLOW_BLOCK
+        if cost > min(2 * apart, good_enough):
+            if (shared := self._compiled_messages(min(cost, apart))) is None:
+                shared = self.sweep.compiled(_TRIAL_ENTRIES)
+            elif not self.messages.loops.any():
+                good_enough *= len(groups)
+            cost = cost if shared is None else min(cost, job_cost(shared, 1, len(WIDE)))
+        if cost < min(2 * apart, good_enough):
+            return together, cost
+        split: list[list[int]] | None = [paulis for _, paulis in groups]
+        if min(cost, apart) > _SLOW_BLOCK:
+            split, apart = self._split([paulis for _, paulis in groups], cost)
+        return (together, cost) if split is None else (list(map(np.array, split)), apart)
+
+    def _split(
+        self, groups: list[list[int]], to_beat: float
+    ) -> tuple[list[list[int]] | None, float]:
+        """Return groups and their cost, by each one's own plans; None if it passes ``to_beat``."""
+        parts: list[list[int]] = []
+        total, is_tree = 0.0, self.messages.loops[self.cone.terms] == 0
+        if 1 < is_tree.sum() < len(is_tree):
+            trees = np.flatnonzero(is_tree).tolist()
+            passing = self._only(trees)._compiled_messages(_SLOW_BLOCK * len(trees))
+            if passing is not None:
+                parts, total = [trees], job_cost(passing, 1, len(WIDE))
+                groups = [[pauli for pauli in group if not is_tree[pauli]] for group in groups]
+        for group in filter(None, groups):
+            cost, chosen = self._part_cost(group), [group]
+            if len(group) > 1 and cost > _SLOW_BLOCK:
+                alone = 0.0
+                for pauli in group:
+                    if (alone := alone + self._part_cost([pauli])) >= min(cost, to_beat):
+                        break
+                else:
+                    cost, chosen = alone, [[pauli] for pauli in group]
+            parts, total = parts + chosen, total + cost
+            if total > to_beat:
+                return None, total
+        return parts, total
+
+    def _only(self, paulis: list[int]) -> "Planner":
+        return Planner(LightCone(self.cone.tape, self.cone.letters[self.cone.terms[paulis]], None))
+
+    def _part_cost(self, paulis: list[int]) -> float:
+        part = self._only(paulis)
+        cost = part.estimate(1, len(WIDE))
+        if cost > _SLOW_STEP and (passing := part._compiled_messages(cost)) is not None:
+            cost = min(cost, job_cost(passing, 1, len(WIDE)))
+        return _PART_COST + cost
+
+    def _compiled_messages(self, block_cost: float) -> Plan | None:
+        """Return the message plan if it may beat that cost; on a line, a sweep does the same."""
+        if not self._has_branches_or_loops or self.messages.loops.max() > _MAX_LOOPS:
+            return None
+        return self.messages.compiled(
+            min(block_cost / MESSAGE_COST_PER_ENTRY, _MAX_MESSAGE_ENTRIES)
+        )
+
+    @cached_property
+    def _has_branches_or_loops(self) -> bool:
+        edges = {frozenset(gate.qubits) for gate in self.cone.tape.gates if len(gate.qubits) > 1}
+        degrees = Counter(qubit for edge in edges for qubit in edge)
+        return bool(edges) and (max(degrees.values()) > 2 or len(edges) >= len(degrees))
 
     def _choose(self, members: int, rows: int, calls: float = 1, per_row: bool = False) -> Plan:
         """Return a compiled plan for a job that will be run about ``calls`` times.
@@ -83,18 +175,28 @@ class Planner:
         def running(plan: Plan) -> float:
             return calls * job_cost(plan, members, rows)
 
-        plans: list[Plan] = [self.statevector]
+        plans = [self._amplitude_plan(members, rows, calls)]
         least = least_pauli_compile_cost(self.cone)
-        if running(self.statevector) > least:
+        if running(plans[0]) > least:
             plans += [self.sweep] if per_row else self._pauli_plans()
         likely = min(plans, key=lambda plan: running(plan) + plan.compile_cost)
+        blocks = calls * members * math.ceil(max(rows, 1) / len(WIDE))
+        if self.statevector.num_qubits > _ALWAYS_TOGETHER_QUBITS:
+            in_all = running(likely) + likely.compile_cost
+            if (
+                in_all > least
+                and self._has_branches_or_loops
+                and in_all > self.messages.compile_cost
+            ):
+                passing = self._compiled_messages(in_all / blocks)
+                if passing is not None and running(passing) < in_all:
+                    likely = passing
         best = likely.compiled() if running(likely) < math.inf else None
         for plan in plans[1:]:
             to_beat = math.inf if best is None else running(best)
             share = 1 if running(plan) < to_beat else _EXPLORING_SHARE
             entries = (share * to_beat - least) / PAULI_COMPILE_COST_PER_ENTRY
             if running(plan) > _CLOSE_CALL * to_beat and to_beat < calls * _SLOW_STEP:
-                blocks = calls * members * math.ceil(max(rows, 1) / len(WIDE))
                 could_win = to_beat / blocks / _LEAST_ENTRY_COST if plan is self.sweep else 0
                 entries = min(entries, could_win)
             if plan is not likely and entries > 0:
@@ -106,8 +208,17 @@ class Planner:
 
     def _estimate(self, members: int, rows: int) -> float:
         """Return the least cost of a job, without compiling anything."""
-        plans = (self.statevector, *self._pauli_plans())
+        plans = (self._amplitude_plan(members, rows, math.inf), *self._pauli_plans())
         return min(job_cost(plan, members, rows) for plan in plans)
+
+    def _amplitude_plan(self, members: int, rows: int, calls: float) -> Plan:
+        if self.blocked is None:
+            return self.statevector
+        return min(
+            self.blocked,
+            self.statevector,
+            key=lambda plan: job_cost(plan, members, rows) + plan.compile_cost / max(calls, 1),
+        )
 
     def _pauli_plans(self) -> list[Plan]:
         return [self.sweep] if self.operator is None else [self.sweep, self.operator]
@@ -128,3 +239,14 @@ class Planner:
 def planner_for(measured_tape: MeasuredTape) -> Planner:
     """Return the planner for a measured tape, reusing that of an equal recent one."""
     return Planner(LightCone(measured_tape.tape, measured_tape.letters, measured_tape.num_outputs))
+
+
+@lru_cache(maxsize=32)
+def plans_for(
+    measured_tape: MeasuredTape, members: int, rows: int, calls: float
+) -> list[tuple[Indices, Plan]]:
+    """Return the groups of Paulis that a job runs apart, each with its compiled plan."""
+    return [
+        (paulis, planner_for(measured_tape.only(paulis)).choose(members, rows, calls))
+        for paulis in planner_for(measured_tape).parts(members, rows, calls)
+    ]

@@ -18,6 +18,8 @@ _NARROW_FROM_REGISTERS = 1 << 15
 _LEAST_TASK_COST = 120e3  # below this, waking a thread costs as much as it saves
 _AMPLE_TASK_COST = 2e6
 _MAX_TASKS = 256
+_LONGEST_TASK_COST = 1e8  # so that progress shows, and Ctrl-C leaves little running
+_MAX_GRADIENT_ENTRIES = 1 << 24
 
 
 class TaskSplit(NamedTuple):
@@ -29,6 +31,7 @@ class TaskSplit(NamedTuple):
     lanes: LaneCount
     tasks: list[tuple[int, Span]]
     max_threads: int
+    cost: float
 
 
 def lanes_for(plan: Plan, members: int, rows: int) -> LaneCount:
@@ -52,6 +55,9 @@ def split_job(plan: Plan, members: int, rows: int) -> TaskSplit:
     width = len(lanes)
     cost = _cost_on(plan, members, rows, width)
     count = _power_of_two(min(cost / _LEAST_TASK_COST, max(8, cost / _AMPLE_TASK_COST), _MAX_TASKS))
+    if cost > count * _LONGEST_TASK_COST:
+        room = _MAX_GRADIENT_ENTRIES / (members * plan.cone.num_parameters + 64)
+        count = max(count, _power_of_two(min(2 * cost / _LONGEST_TASK_COST, room)))
     if isinstance(plan, OperatorPlan):
         member_cuts = _cuts(members * plan.cone.num_outputs, width, count)
         # Each range of rows evolves the operator again.
@@ -65,7 +71,8 @@ def split_job(plan: Plan, members: int, rows: int) -> TaskSplit:
         for part, row_span in enumerate(row_cuts)
         for member_span in member_cuts
     ]
-    return TaskSplit(lanes, tasks, int(memory_limit() // plan.memory.bytes_needed(width)) or 1)
+    max_threads = int(memory_limit() // plan.memory.bytes_needed(width)) or 1
+    return TaskSplit(lanes, tasks, max_threads, plan.cost(members, rows, width))
 
 
 def _cost_on(plan: Plan, members: int, rows: int, width: int) -> float:
