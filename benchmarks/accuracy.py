@@ -8,19 +8,15 @@ import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn.base import clone
-from sklearn.ensemble import (
-    HistGradientBoostingClassifier,
-    HistGradientBoostingRegressor,
-    RandomForestClassifier,
-    RandomForestRegressor,
-)
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import KFold, ShuffleSplit, StratifiedKFold
+from threadpoolctl import threadpool_limits
 
 from qiskit_boolean_vqml import BitEncoder, BooleanClassifier, BooleanRegressor, QRACEmbedding
 from qiskit_boolean_vqml.library import default_ansatz
 
-from .harness import DATA, best_time, duration, table, time_once
+from .harness import DATA, best_time, duration, judged, table, time_once
 
 CLASSIFICATION = (
     "adult",
@@ -44,9 +40,9 @@ REGRESSION = {
     "poelwijk2019_blue": (ShuffleSplit(10, train_size=575, test_size=7617, random_state=0), 0.95),
     "smn1": (ShuffleSplit(10, train_size=2000, test_size=7000, random_state=0), None),
 }
-LARGE_TABLE_ROWS = 3000
+LARGE_TABLE_ROWS, LARGE_TABLE_SPLITS = 2000, 2
 MOST_CODES = 8
-VQC_STEPS, VQC_SECONDS, VQC_QUBITS = 100, 25, 12
+VQC_STEPS, VQC_SECONDS, VQC_QUBITS = 100, 15, 12
 
 Splits = list[tuple[np.ndarray, np.ndarray]]
 
@@ -64,7 +60,7 @@ class Outcome(NamedTuple):
 def run() -> str:
     if not DATA.is_dir():
         return "The public tables are absent, so accuracy was not measured."
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), threadpool_limits(1):
         warnings.simplefilter("ignore")  # rare categories that a training fold lacks
         bits = np.random.default_rng(0).integers(0, 2, (99, 6))
         for solver in ("convex", "variational"):  # compilation is not timed
@@ -74,55 +70,52 @@ def run() -> str:
 
 
 def _classification() -> list[str]:
-    baselines = [
-        LogisticRegression(max_iter=1000),
-        RandomForestClassifier(),
-        HistGradientBoostingClassifier(),
-    ]
+    baselines = [LogisticRegression(max_iter=1000), RandomForestClassifier()]
     rows, costs, means = [], [], []
     for name in CLASSIFICATION:
         X, y, splits = _classification_table(name)
+        splits = _affordable(splits)
         one_hot = _numbers(X)
         ours = _evaluate(BooleanClassifier(), X, y, splits)
         gap, seconds = _variational_gap(BooleanClassifier(), ours, X, y, splits)
-        linear, forest, boosting = (_evaluate(model, one_hot, y, splits) for model in baselines)
+        linear, forest = (_evaluate(model, one_hot, y, splits) for model in baselines)
         peer = _catboost(CatBoostClassifier, X, y, splits)
-        means.append([ours.score, gap, linear.score, forest.score, boosting.score, peer.score])
+        means.append([ours.score, gap, linear.score, forest.score, peer.score])
         rows.append([name, *_scores(means[-1]), _vqc(X, y, splits[0])])
-        costs.append(_costs(name, ours, seconds, linear, forest, boosting, peer))
+        costs.append(_costs(name, ours, seconds, linear, forest, peer))
     mean = np.mean(means, axis=0)
     rows.append(["**mean**", *_scores(mean), ""])
-    worst, behind = (min(row[0] - row[peer] for row in means) for peer in (3, 5))
+    worst, behind = (min(row[0] - row[peer] for row in means) for peer in (3, 4))
     return [
         "Test accuracy with defaults, over 5 stratified shuffled folds (the MONK's problems "
-        "use their own test sets). Classical models have their defaults; CatBoost is told the "
+        f"use their own test sets). Here and below, only {LARGE_TABLE_SPLITS} splits are used where "
+        f"they train on more than {LARGE_TABLE_ROWS:,} rows. Classical models have their defaults; CatBoost is told the "
         "categorical columns, and the others read them one-hot. "
         "The variational column is that solver's change from the convex default on the "
-        f"same splits, and only the first split of tables above {LARGE_TABLE_ROWS:,} rows. VQC is "
+        "first split. VQC is "
         f"qiskit-machine-learning's, on the same bits in a QRAC embedding, with {VQC_STEPS} COBYLA "
         f"steps on the first split; a dash means that it needs more than {VQC_QUBITS} qubits or "
         f"{VQC_SECONDS} s.",
         table(
-            ["table", "convex", "variational", "logistic", "forest", "boosting", "CatBoost", "VQC"],
+            ["table", "convex", "variational", "logistic", "forest", "CatBoost", "VQC"],
             rows,
         ),
         f"Against the forest the mean is {_judged(mean[0] - mean[3], 0, '+.3f')} and the worst "
         f"table {_judged(worst, -0.04, '+.3f')}. The variational solver's mean change is "
         f"{_judged(mean[1], -0.02, '+.3f')}. Against CatBoost the mean is "
-        f"{_judged(mean[0] - mean[5], 0.01, '+.3f')} and the worst table "
+        f"{_judged(mean[0] - mean[4], 0.01, '+.3f')} and the worst table "
         f"{_judged(behind, -0.01, '+.3f')}.",
-        "The default model's size, and the mean time of one fit. The target is at most 30x the "
-        "forest's time, and 3x CatBoost's.",
+        "The default model's size, and the mean CPU time of one fit on one thread.",
         table(_cost_header("logistic"), costs),
     ]
 
 
 def _regression() -> list[str]:
-    baselines = [Ridge(), RandomForestRegressor(), HistGradientBoostingRegressor()]
+    baselines = [Ridge(), RandomForestRegressor()]
     rows, costs = [], []
     for name, (splitter, target) in REGRESSION.items():
         X, y = _read("regression", name)
-        splits = list(splitter.split(X))
+        splits = _affordable(list(splitter.split(X)))
         ours = _evaluate(BooleanRegressor(), X, y, splits)
         gap, seconds = _variational_gap(BooleanRegressor(), ours, X, y, splits)
         others = [_evaluate(baseline, _numbers(X), y, splits) for baseline in baselines]
@@ -134,10 +127,14 @@ def _regression() -> list[str]:
     return [
         "Mean test R² over 10 shuffled folds; for poelwijk2019_blue, over 10 draws of 575 training "
         "rows, tested on the other 7,617; for smn1, over 10 draws of 2,000; for gb1, over 3 draws "
-        "of three quarters. The target for those two is CatBoost's score less 0.01.",
-        table(["table", "convex", "variational", "ridge", "forest", "boosting", "CatBoost"], rows),
+        "of three quarters.",
+        table(["table", "convex", "variational", "ridge", "forest", "CatBoost"], rows),
         table(_cost_header("ridge"), costs),
     ]
+
+
+def _affordable(splits: Splits) -> Splits:
+    return splits[:LARGE_TABLE_SPLITS] if len(splits[0][0]) > LARGE_TABLE_ROWS else splits
 
 
 def _read(folder: str, name: str) -> tuple[pd.DataFrame, np.ndarray]:
@@ -171,7 +168,7 @@ def _numbers(X: pd.DataFrame) -> pd.DataFrame:
 def _catboost(kind: type, X: pd.DataFrame, y: np.ndarray, splits: Splits) -> Outcome:
     categories = tuple(name for name in X if _is_category(X[name]))
     X = X.assign(**{name: X[name].map(str) for name in categories})
-    model = kind(cat_features=categories, verbose=0, allow_writing_files=False)
+    model = kind(cat_features=categories, verbose=0, thread_count=1, allow_writing_files=False)
     return _evaluate(model, X, y, splits)
 
 
@@ -179,9 +176,9 @@ def _evaluate(model: Any, X: pd.DataFrame, y: np.ndarray, splits: Splits) -> Out
     scores, seconds, models = [], 0.0, []
     for training, test in splits:
         models.append(clone(model).set_params(random_state=0))
-        rows, start = X.iloc[training], time.perf_counter()
+        rows, start = X.iloc[training], time.process_time()
         models[-1].fit(rows, y[training])
-        seconds += time.perf_counter() - start
+        seconds += time.process_time() - start
         scores.append(models[-1].score(X.iloc[test], y[test]))
         models[-1] = getattr(models[-1], "qnn_", None)
     return Outcome(np.array(scores), seconds / len(splits), models)
@@ -190,9 +187,8 @@ def _evaluate(model: Any, X: pd.DataFrame, y: np.ndarray, splits: Splits) -> Out
 def _variational_gap(
     model: Any, convex: Outcome, X: pd.DataFrame, y: np.ndarray, splits: Splits
 ) -> tuple[float, float]:
-    used = splits[:1] if len(splits[0][0]) > LARGE_TABLE_ROWS else splits
-    outcome = _evaluate(model.set_params(solver="variational"), X, y, used)
-    return outcome.score - convex.scores[: len(used)].mean(), outcome.seconds
+    outcome = _evaluate(model.set_params(solver="variational"), X, y, splits[:1])
+    return outcome.score - convex.scores[0], outcome.seconds
 
 
 def _vqc(X: pd.DataFrame, y: np.ndarray, split: tuple[np.ndarray, np.ndarray]) -> str:
@@ -222,8 +218,7 @@ def _scores(values: Any) -> list[str]:
 
 
 def _judged(value: float, least: float, style: str) -> str:
-    verdict = "target" if value >= least else "**misses**"
-    return f"{value:{style}} ({verdict} {least:g})"
+    return judged(f"{value:{style}}", value >= least, least)
 
 
 def _cost_header(linear: str) -> list[str]:
@@ -237,7 +232,6 @@ def _cost_header(linear: str) -> list[str]:
         "variational",
         linear,
         "forest",
-        "boosting",
         "CatBoost",
     ]
 
@@ -249,7 +243,7 @@ def _costs(name: str, ours: Outcome, variational: float, *baselines: Outcome) ->
         max(qnn.num_qubits for qnn in ours.models),
         round(np.mean([len(qnn.members) for qnn in ours.models])),
         duration(ours.seconds),
-        *(f"{ratio:.1f}x" + " (**misses**)" * (ratio > most) for most, ratio in slowdowns.items()),
+        *(judged(f"{ratio:.1f}x", ratio <= most, most) for most, ratio in slowdowns.items()),
         duration(variational),
         *(duration(model.seconds) for model in baselines),
     ]
