@@ -88,8 +88,9 @@ def _classification() -> list[str]:
     worst, behind = (min(row[0] - row[peer] for row in means) for peer in (3, 4))
     return [
         "Test accuracy with defaults, over 5 stratified shuffled folds (the MONK's problems "
-        f"use their own test sets). Here and below, only {LARGE_TABLE_SPLITS} splits are used where "
-        f"they train on more than {LARGE_TABLE_ROWS:,} rows. Classical models have their defaults; CatBoost is told the "
+        f"use their own test sets). Here and below, only {LARGE_TABLE_SPLITS} splits are used "
+        f"where they train on more than {LARGE_TABLE_ROWS:,} rows. Classical models have their "
+        "defaults; CatBoost is told the "
         "categorical columns, and the others read them one-hot. "
         "The variational column is that solver's change from the convex default on the "
         "first split. VQC is "

@@ -109,7 +109,7 @@ def run() -> str:
         [
             "`learn_junta` with k given, on uniform random rows. A trial succeeds if it returns "
             'exactly the planted bits. "Sure but wrong" counts failures with a confidence score '
-            "above 0.95. The target for the first row is 19 of 20. With screening, the default:",
+            "above 0.95. With screening, the default:",
             _success_table(SCREENED, screening=True),
             "With `screening=False`, where up to 20 networks search all the bits alone:",
             _success_table(UNSCREENED, screening=False),

@@ -76,7 +76,7 @@ def choices() -> str:
     return (
         f"On a grid of {len(results)} shapes (qubits {QUBITS}, layers {REPS}, rows {ROWS}, three "
         f"kinds of circuit) the planner picks the fastest plan for training in {fastest}, and is "
-        f"within the target of 1.5x in {close}. Plans estimated to be over {HOPELESS} times slower "
+        f"within 1.5x of it in {close}. Plans estimated to be over {HOPELESS} times slower "
         "are not run. The worst choices:\n\n"
         + table(["Shape", "Chosen", "Fastest", "Time against the fastest"], worst)
     )

@@ -54,11 +54,9 @@ def run() -> str:
             calls.append((name, duration(time_once(call)), duration(time_once(call))))
     return "\n\n".join(
         [
-            "Whole processes, interpreter included. The target is that importing the package "
-            "takes at most 1.5 times as long as importing Qiskit; names load when first used.",
+            "Whole processes, interpreter included. Names load when first used.",
             table(["Statement", "Time", "Against Qiskit"], imports),
-            "numba compiles each kernel once per install and keeps it on disk. The target for "
-            "that is 20 s.",
+            "numba compiles each kernel once per install and keeps it on disk.",
             table(["Script", "First run after installing", "Later runs"], calls),
         ]
     )

@@ -1,11 +1,13 @@
 """The entry point, which turns errors and warnings into short messages."""
 
+import gc
 import importlib
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 
 from .arguments import build_parser
 from .console import note
@@ -19,8 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(str(message))
-            # Each command imports its own libraries, so that --help needs none.
-            importlib.import_module(f".{arguments.command}", __package__).run(arguments)
+            _command(arguments.command, is_own_process=argv is None).run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # a reader such as `head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -33,3 +34,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _command(name: str, is_own_process: bool) -> ModuleType:
+    """Import a command with its libraries only now, so that --help needs none of them."""
+    if is_own_process:
+        gc.disable()
+    module = importlib.import_module(f".{name}", __package__)
+    if is_own_process:  # the libraries' objects live until the exit, so scanning them is wasted
+        gc.freeze()
+        gc.enable()
+    return module
