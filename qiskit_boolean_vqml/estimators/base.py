@@ -5,6 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
-from .._utils.arrays import Bits, Floats
+from .._utils.arrays import Floats, Inputs
 from .._utils.bits import distinct_rows
 from .._utils.checks import as_choice, as_count, as_seed
 from ..fourier.spectrum import FourierSpectrum
@@ -26,6 +27,7 @@ from ..networks.base import QNN
 from ..networks.execution import ENGINE, Execution, HasExecutionOptions
 from .effects import Explanation, explanation_of
 from .encoding.encoder import BitEncoder
+from .encoding.scaling import range_for
 from .solvers import Fit, Solver, at_least_one_bit
 from .stability import stabilities
 from .stored import store_estimator
@@ -99,6 +101,11 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
     @property
     def feature_importances_(self) -> Floats:
         """Each input column's share of the model's variance; an interaction's is split evenly."""
+        if self.__sklearn_is_fitted__() and self.qnn_.has_reals:
+            raise AttributeError(
+                "feature_importances_ needs a model whose inputs are all bits. For real inputs, "
+                "use sklearn.inspection.permutation_importance."
+            )
         explanation, totals = self.explain(), np.zeros(self.n_features_in_)
         column_of = dict(zip(explanation.columns, self.encoder_.code_columns_, strict=True))
         for effect in explanation.effects:
@@ -106,7 +113,7 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
             np.add.at(totals, columns, effect.share / len(columns))
         return totals
 
-    def encode(self, X: Any) -> Bits:
+    def encode(self, X: Any) -> Inputs:
         """Encode a table as ``qnn_`` reads it.
 
         Args:
@@ -238,6 +245,13 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         encoder = BitEncoder() if self.encoder is None else clone(self.encoder)
         encoder.set_output(transform="default")
         counted = weights > 0
+        if isinstance(model, QNN) and model.has_reals:
+            _match_real_inputs(encoder, model, X, counted)
+        elif encoder.real is not None and np.size(encoder.real):
+            raise ValueError(
+                "encoder has real columns, but the model reads only bits. Leave real out, or pass "
+                "as model a QNN from LinearQNN.from_circuit."
+            )
         searches_cuts = model in ("ensemble", "junta")
         if searches_cuts and encoder.max_thresholds is None and not encoder.compact:
             # Each fold chooses among cuts that never saw the targets, so that nothing leaks.
@@ -270,7 +284,9 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
             )
             if not isinstance(model, QNN):
                 return fitter, getattr(fitter, model)()
-            _check_shape(model, bits.shape[1], targets.shape[1])
+            _check_shape(model, encoder, bits.shape[1], targets.shape[1])
+            # The QNN may take as reals what the encoder gives as bits.
+            fitter = replace(fitter, data=replace(fitter.data, bits=model.as_rows(bits)))
             return fitter, fitter.given(model)
 
         fitter, fit = solve(encoder)
@@ -379,7 +395,23 @@ def _take_rows(X: Any, rows: np.ndarray | slice) -> Any:
     return _safe_indexing(X.tocsr() if issparse(X) else X, rows)
 
 
-def _check_shape(qnn: QNN, num_bits: int, num_outputs: int) -> None:
+def _match_real_inputs(encoder: BitEncoder, qnn: QNN, X: Any, counted: np.ndarray) -> None:
+    """Set the encoder's options that were left open, so that real inputs get scaled columns."""
+    if encoder.real is None:
+        with warnings.catch_warnings(action="ignore"):  # the fit that counts will warn
+            trial = clone(encoder).fit(X, None, None if counted.all() else counted)
+        encoder.real = trial.columns_feeding(qnn.real_columns)
+    if encoder.real_range is None:
+        encoder.real_range = range_for(qnn)
+
+
+def _check_shape(qnn: QNN, encoder: BitEncoder, num_bits: int, num_outputs: int) -> None:
+    if qnn.num_inputs != num_bits and qnn.has_reals:
+        raise ValueError(
+            f"model has {qnn.num_inputs} inputs, but X encodes to {num_bits}: "
+            f"{encoder.get_feature_names_out().tolist()!s:.300}. Give it, in the order of the "
+            "columns, one real input for each column of numbers and the bits of the others."
+        )
     if qnn.num_inputs != num_bits:
         raise ValueError(
             f"model reads {qnn.num_inputs} bits, but X encodes to {num_bits}. Use an embedding of "

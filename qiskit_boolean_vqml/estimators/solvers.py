@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._utils.arrays import Bits, Floats, Indices
+from .._utils.arrays import Floats, Indices, Inputs
 from ..fourier.spectrum import FourierSpectrum
 from ..learning.convex.feature_space import TooManyFeaturesError, pauli_form
 from ..learning.convex.fit import fit_convex
@@ -154,6 +154,8 @@ class Solver:
 
     def explain_poor_fit(self, fit: Fit, bit_names: list[str]) -> None:
         """Warn if much is left unexplained because the circuits cannot reach the terms needed."""
+        if fit.qnn.has_reals:
+            return
         bits = self.data.bits
         scores = fit.qnn.on(None).forward(bits, fit.weights) * fit.scale + fit.offset
         if (residuals := self.data.residuals_if_poor(scores)) is not None:
@@ -266,7 +268,7 @@ class Solver:
         return fold.train, fold.test
 
 
-def at_least_one_bit(bits: Bits) -> Bits:
+def at_least_one_bit(bits: Inputs) -> Inputs:
     """Return the bits, or a column of zeros if there are none, since a circuit needs an input."""
     return bits if bits.shape[1] else np.zeros((len(bits), 1), dtype=np.uint8)
 

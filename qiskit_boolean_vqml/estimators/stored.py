@@ -17,6 +17,7 @@ from ..networks.base import QNN
 from .encoding.column_code import ColumnCode
 from .encoding.encoder import BitEncoder
 from .encoding.scales import SCALE_KINDS, Scale
+from .encoding.scaling import Scaling
 
 # These describe the fit and change no prediction, so a file need not have them.
 _RECORDS = ("embedding_", "solver_", "history_", "n_iter_", "validation_error_", "_stabilities")
@@ -144,12 +145,30 @@ def _store_code(code: ColumnCode) -> dict[str, Any]:
         "has_reference": bool(code.has_reference),
         "shares": list(code.shares),
         "case_sensitive": code.case_sensitive,
-        "scale": code.scale and [code.scale.kind, store_value(code.scale.reference)],
+        "scale": code.scale and _store_scale(code.scale),
         "spellings": list(code.spellings),
         "position": code.position,
         "keeps_types": code.keeps_types,
         "is_binary": code.is_binary,
+        "scaling": code.scaling
+        and {**vars(code.scaling), "scale": _store_scale(code.scaling.scale)},
     }
+
+
+def _store_scale(scale: Scale) -> list[Any]:
+    return [scale.kind, store_value(scale.reference)]
+
+
+def _load_scale(stored: list[Any]) -> Scale:
+    return Scale(as_choice(stored[0], "scale", SCALE_KINDS), load_value(stored[1]))
+
+
+def _load_scaling(stored: dict[str, Any]) -> Scaling:
+    numbers = [*stored["source"], *stored["target"], stored["median"]]
+    least, greatest, low, high, median = as_reals(numbers, "scaling").tolist()
+    if least > greatest:
+        raise ValueError(f"a real column runs from {least} down to {greatest}")
+    return Scaling(_load_scale(stored["scale"]), (least, greatest), (low, high), median)
 
 
 def _load_code(stored: dict[str, Any]) -> ColumnCode:
@@ -165,13 +184,12 @@ def _load_code(stored: dict[str, Any]) -> ColumnCode:
         has_reference=bool(stored["has_reference"]),
         shares=tuple(as_reals(stored["shares"], "shares").tolist()),
         case_sensitive=bool(stored["case_sensitive"]),
-        scale=Scale(as_choice(scale[0], "scale", SCALE_KINDS), load_value(scale[1]))
-        if scale
-        else None,
+        scale=_load_scale(scale) if scale else None,
         spellings=tuple(map(str, stored["spellings"])),
         position=stored["position"],
         keeps_types=bool(stored["keeps_types"]),
         is_binary=bool(stored["is_binary"]),
+        scaling=_load_scaling(stored["scaling"]) if stored.get("scaling") else None,
     )
     if len(code.shares) != code.num_levels or not code.num_levels:
         raise ValueError(f"a column has {code.num_levels} levels and {len(code.shares)} shares")

@@ -1,9 +1,9 @@
 """The states that a model prepares, apart from how it measures them."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
-from qiskit.circuit import QuantumCircuit
+from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
 
 from .._utils.arrays import Floats
@@ -32,6 +32,29 @@ def as_qnn(embedding_or_qnn: EmbeddingLike | QNN, num_bits: int | None) -> QNN:
         )
     identity = SparsePauliOp("I" * embedding_or_qnn.num_qubits)
     return LinearQNN(embedding_or_qnn, observables=identity)
+
+
+def feature_map_qnn(circuit: QuantumCircuit, weight_params: Iterable[Parameter] | None) -> QNN:
+    """Return the QNN of a circuit, whose inputs are real unless it declares them as bits."""
+    weights = None if weight_params is None else list(weight_params)
+    if weights is None and hasattr(circuit, "input_params"):
+        return as_qnn(circuit, None)
+    trained = set(weights or ())
+    inputs = [parameter for parameter in circuit.parameters if parameter not in trained]
+    bits = set(getattr(circuit, "input_params", ())).intersection(inputs)
+    identity = SparsePauliOp("I" * circuit.num_qubits)
+    return LinearQNN.from_circuit(circuit, inputs, weights, identity, bit_params=bits)
+
+
+def state_weights(qnn: QNN) -> dict[int, Parameter]:
+    """Return the index and the parameter of each weight on which the fidelities depend."""
+    examples = {member.measured: member for member in qnn.members}
+    indices = {measured: _state_circuit(member)[1] for measured, member in examples.items()}
+    return {
+        member.weight_slice.start + index: member.weight_params[index]
+        for member in qnn.members
+        for index in indices[member.measured]
+    }
 
 
 def embedding_groups(

@@ -12,6 +12,7 @@ from ..._utils.arrays import Bits, Floats, Indices
 from ..._utils.bits import cube, row_numbers
 from .cells import Values, fold, format_number, parse
 from .scales import Scale
+from .scaling import Scaling
 
 Category: TypeAlias = float | str | None
 
@@ -35,6 +36,7 @@ class ColumnCode:
         spellings: Texts such as "Aa" or "3.10", which set the bits of their value and one more.
         position: Which character of a sequence is read, or None for the whole cell.
         is_binary: Whether the bits spell the level's number, in a Gray code.
+        scaling: For a real column, what gives its one output in place of a bit.
         keeps_types: False in files of format 1, which read a Polars frame as one NumPy array.
     """
 
@@ -49,6 +51,7 @@ class ColumnCode:
     position: int | None = None
     keeps_types: bool = True
     is_binary: bool = False
+    scaling: Scaling | None = None
 
     @property
     def num_intervals(self) -> int:
@@ -71,6 +74,13 @@ class ColumnCode:
     def num_threshold_bits(self) -> int:
         """How many of its first bits each say whether a number is above a threshold."""
         return 0 if self.is_binary else len(self.thresholds)
+
+    @property
+    def holds_numbers(self) -> bool:
+        """Whether the column has an order, or only numbers for categories."""
+        is_text = any(isinstance(category, str) for category in self.categories)
+        has_values = any(category is not None for category in self.categories)
+        return self.position is None and bool(self.scale or (has_values and not is_text))
 
     @property
     def is_bit(self) -> bool:

@@ -14,12 +14,13 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
-from ..._utils.arrays import Bits, Indices
-from ..._utils.checks import as_choice, as_count, as_sample_weight
+from ..._utils.arrays import Indices, Inputs
+from ..._utils.checks import as_choice, as_count, as_reals, as_sample_weight
 from .cells import Values, distinct_values
 from .code_fitting import CodeFitter
 from .column_code import ColumnCode, bit_code
 from .scales import Scale
+from .scaling import Scaling
 from .sequences import by_position
 from .tables import as_bits_or_none, as_table, get_column
 from .thresholds import unit_targets
@@ -56,6 +57,10 @@ class BitEncoder(TransformerMixin, BaseEstimator):
             categories, or thresholds), it is read as the commonest category or the median.
         compact: Whether a column's L levels take ceil(log2 L) bits, as a Gray code. That saves
             qubits in a single circuit, but a level is then a term of higher degree.
+        real: Names or indices of columns that are scaled and not cut, for a QNN's real inputs.
+            Each gives one number. Missing cells count as the median.
+        real_range: What the least and the greatest training value of such a column become. None
+            means (0, 1), or in an estimator the range that suits its QNN.
 
     Attributes:
         codes_: One :class:`ColumnCode` per input column, or per position of a sequence.
@@ -78,6 +83,8 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         case_sensitive: bool | None = None,
         handle_unknown: str = "warn",
         compact: bool = False,
+        real: Sequence[str | int] | None = None,
+        real_range: tuple[float, float] | None = None,
     ) -> None:
         self.max_categories = max_categories
         self.max_thresholds = max_thresholds
@@ -86,6 +93,8 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         self.case_sensitive = case_sensitive
         self.handle_unknown = handle_unknown
         self.compact = compact
+        self.real = real
+        self.real_range = real_range
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Choose each column's code.
@@ -115,7 +124,9 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         if weights is not None and not (counted := weights > 0).all():
             table, weights, y = table[counted], weights[counted], None if y is None else y[counted]
 
-        if "continuous" not in kinds and (bits := as_bits_or_none(table)) is not None:
+        if {"continuous", "real"}.isdisjoint(kinds) and (
+            bits := as_bits_or_none(table)
+        ) is not None:
             if weights is None:
                 shares = bits.sum(axis=0, dtype=np.min_scalar_type(len(bits))) / len(bits)
             else:
@@ -127,44 +138,64 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         self.codes_ = tuple(
             replace(code, is_binary=bool(self.compact) and code.num_bits > 1)
             for index, (name, kind) in enumerate(zip(self.column_names_, kinds, strict=True))
-            for code in fitter.fit(get_column(table, index), name, kind)
+            for code in self._fit_column(fitter, get_column(table, index), name, kind)
         )
         return self
 
-    def transform(self, X: Any) -> Bits:
+    def _fit_column(
+        self, fitter: CodeFitter, column: Any, name: str, kind: str
+    ) -> list[ColumnCode]:
+        if kind != "real":
+            return fitter.fit(column, name, kind)
+        ends = as_reals((0, 1) if self.real_range is None else self.real_range, "real_range")
+        if ends.shape != (2,) or ends[0] >= ends[1]:
+            raise ValueError(f"real_range must be a pair (low, high), got {self.real_range!r}.")
+        low, high = ends.tolist()
+        return [replace(bit_code(0.5), scaling=Scaling.fit(column, name, (low, high)))]
+
+    def transform(self, X: Any) -> Inputs:
         """Encode a table.
 
         Args:
             X: Shaped (rows, columns), with the columns that ``fit`` saw.
 
         Returns:
-            The (rows, bits) matrix, as ``uint8``.
+            The (rows, bits) matrix, as ``uint8``, or as floats if some columns are ``real``.
         """
         check_is_fitted(self)
         table = as_table(self, X, reset=False, keeps_types=self.codes_[0].keeps_types)
-        if all(code.is_bit and code.num_bits == 1 and not code.position for code in self.codes_):
+        if all(
+            code.is_bit and code.num_bits == 1 and not (code.position or code.scaling)
+            for code in self.codes_
+        ):
             bits = as_bits_or_none(table)
             if bits is not None:
                 return np.array(bits, order="C")
 
-        parts, unseen, width = [], [], 0
+        parts, unseen, width, reals = [], [], 0, {}
         for index, (name, codes) in enumerate(
             zip(self.column_names_, self._by_column(), strict=True)
         ):
             if not any(code.num_bits for code in codes):
                 continue
             column, is_unseen = get_column(table, index), np.zeros(table.shape[0], dtype=bool)
-            for code, levels in zip(codes, _levels(column, codes, name), strict=True):
-                if code.num_bits:
-                    parts.append((slice(width, width + code.num_bits), code.patterns, levels))
-                    width += code.num_bits
-                    is_unseen |= levels == code.num_levels
+            if scaling := codes[0].scaling:
+                reals[width], is_unseen = scaling.transform(column, name)
+                width += 1
+            else:
+                for code, levels in zip(codes, _levels(column, codes, name), strict=True):
+                    if code.num_bits:
+                        parts.append((slice(width, width + code.num_bits), code.patterns, levels))
+                        width += code.num_bits
+                        is_unseen |= levels == code.num_levels
             if self.handle_unknown != "ignore" and is_unseen.any():
                 unseen.append((name, column[is_unseen]))
         if unseen:
             self._report_unseen(unseen)
 
-        bits = np.empty((table.shape[0], width), dtype=np.uint8)
+        bits = np.empty((table.shape[0], width), dtype=np.float64 if reals else np.uint8)
+        for index, values in reals.items():
+            bits[:, index] = values
         # A block of rows stays in the cache while every column writes its part.
         step = max(1024, _BLOCK_BYTES // max(1, bits.shape[1]))
         for start in range(0, len(bits), step):
@@ -205,6 +236,21 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         pruned = copy.copy(self)
         pruned.codes_ = tuple(codes)
         return pruned, np.flatnonzero(is_kept)
+
+    def columns_feeding(self, real_inputs: Sequence[int]) -> list[int]:
+        """Return the columns of numbers that meet these inputs, if each then gives one output.
+
+        :meta private:
+        """
+        columns, width = [], 0
+        declared = self._listed("categorical")
+        for index, codes in enumerate(self._by_column()):
+            if width in real_inputs and codes[0].holds_numbers and index not in declared:
+                columns.append(index)
+                width += 1
+            else:
+                width += sum(code.num_bits for code in codes)
+        return columns
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         """Name each bit by the condition that makes it 1, such as ``"colour=red"``.
@@ -288,19 +334,25 @@ class BitEncoder(TransformerMixin, BaseEstimator):
         if isinstance(table, pd.DataFrame):
             unordered = [dtype == "category" and not dtype.ordered for dtype in table.dtypes]
             kinds = np.where(unordered, "categorical", "auto").tolist()
-        names = self.column_names_
-        for kind, chosen in (("categorical", self.categorical), ("continuous", self.continuous)):
-            listed: Any = [chosen] if np.isscalar(chosen) else chosen
-            for column in () if listed is None else listed:
-                if isinstance(column, bool | np.bool_) or (
-                    column not in names and column not in range(len(names))
-                ):
-                    raise ValueError(
-                        f"{kind} must list column names or indices from 0 to {len(names) - 1}, "
-                        f"got {column!r}."
-                    )
-                kinds[names.index(column) if column in names else int(column)] = kind
+        for kind in ("categorical", "continuous", "real"):
+            for index in self._listed(kind):
+                kinds[index] = kind
         return kinds
+
+    def _listed(self, option: str) -> list[int]:
+        """Return the indices of the columns that an option names."""
+        chosen, names, indices = getattr(self, option), self.column_names_, []
+        listed: Any = [chosen] if np.isscalar(chosen) else chosen
+        for column in () if listed is None else listed:
+            if isinstance(column, bool | np.bool_) or (
+                column not in names and column not in range(len(names))
+            ):
+                raise ValueError(
+                    f"{option} must list column names or indices from 0 to {len(names) - 1}, "
+                    f"got {column!r}."
+                )
+            indices.append(names.index(column) if column in names else int(column))
+        return indices
 
     def _report_unseen(self, unseen: list[tuple[str, Any]]) -> None:
         details = [

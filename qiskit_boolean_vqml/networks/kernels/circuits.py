@@ -1,5 +1,7 @@
 """Fidelities of any embedding: from the engine's statevectors, or from an estimator."""
 
+import operator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -7,30 +9,55 @@ from qiskit.circuit import ParameterVector, Reset
 from qiskit.quantum_info import SparsePauliOp
 from qiskit.transpiler.passes import RemoveResetInZeroState
 
-from ..._utils.arrays import Bits, Complexes, Floats, Indices
+from ..._utils.arrays import Complexes, Floats, Indices, Inputs
 from ..._utils.bits import distinct_rows
 from ..._utils.circuits import flatten, flattened
 from ..._utils.paulis import pauli_list, z_strings
 from ...engine.expectations import statevectors
+from ...engine.frontend.tape import Tape
 from ..linear import LinearQNN
 from ..member import MeasuredCircuit, MemberGroup
 
 MAX_PROJECTOR_QUBITS = 14
 MAX_PAIRS = 20_000_000
 _BAND = 128
+_QUBITS_TOGETHER = 6  # one matrix product for this many independent qubits is the cheapest
 
 
-def add_state_fidelities(gram: Floats, group: MemberGroup, left: Bits, right: Bits) -> None:
+def add_state_fidelities(gram: Floats, group: MemberGroup, left: Inputs, right: Inputs) -> None:
     """Add each member's ``|<left|right>|^2`` to ``gram``."""
+    parts = _independent_parts(group.measured.tape)
     for columns in group.bits:
         distinct, on_left, on_right = _distinct_inputs(left, right, columns)
-        states = statevectors(group.measured.tape, distinct.astype(np.float64))
         kets, rows = np.unique(on_left, return_inverse=True)
         bras, inverse = np.unique(on_right, return_inverse=True)
-        table = (
-            _fidelities(states, None) if left is right else _fidelities(states[kets], states[bras])
+        states = (statevectors(tape, distinct.astype(np.float64), qubits) for tape, qubits in parts)
+        tables = (
+            _fidelities(part, None) if left is right else _fidelities(part[kets], part[bras])
+            for part in states
         )
-        _add_spread(gram, table, rows, inverse)
+        _add_spread(gram, reduce(operator.imul, tables), rows, inverse)
+
+
+def _independent_parts(tape: Tape) -> list[tuple[Tape, list[int]]]:
+    """Return groups of qubits whose fidelities multiply, each with the gates that matter."""
+    if tape.has_channels:  # statevectors explains the refusal
+        return [(tape, list(range(tape.num_qubits)))]
+    # Gates after the last input turn all states alike.
+    reached: set[int] = set()
+    kept = []
+    for gate in reversed(tape.gates):
+        if gate.inputs or not reached.isdisjoint(gate.qubits):
+            reached.update(gate.qubits)
+            kept.append(gate)
+    tape = tape._replace(gates=tuple(kept[::-1]))
+    groups: list[list[int]] = []
+    for qubits, _ in tape.components([0]):
+        if groups and len(groups[-1]) + len(qubits) <= _QUBITS_TOGETHER:
+            groups[-1] += qubits
+        else:
+            groups.append(qubits)
+    return [(tape, qubits) for qubits in groups]
 
 
 def _fidelities(kets: Complexes, bras: Complexes | None) -> Floats:
@@ -68,7 +95,7 @@ def compute_uncompute(embedded: MeasuredCircuit) -> LinearQNN:
         circuit.assign_parameters(dict(zip(inputs, half, strict=True)))
         for half in (pair[: len(inputs)], pair[len(inputs) :])
     )
-    if embedded.factors() is not None:
+    if embedded.factors() or all(len(g.qubits) == 1 for g in embedded.tape.gates):
         projectors = [
             SparsePauliOp.from_sparse_list([("", [], 0.5), ("Z", [qubit], 0.5)], width)
             for qubit in range(width)
@@ -88,7 +115,9 @@ def compute_uncompute(embedded: MeasuredCircuit) -> LinearQNN:
         )
     # Without the barrier a transpiler could merge the two halves into one smaller circuit.
     first.barrier()
-    return LinearQNN(first.compose(second.inverse()), None, projectors, input_params=pair.params)
+    reals = [pair[half + index] for index in embedded.real_inputs for half in (0, len(inputs))]
+    both = first.compose(second.inverse())
+    return LinearQNN(both, None, projectors, input_params=pair.params, real_params=reals)
 
 
 class InputPairs(NamedTuple):
@@ -100,12 +129,12 @@ class InputPairs(NamedTuple):
         members: For each member, the indices of its inputs on the left rows and on the right.
     """
 
-    inputs: Bits
+    inputs: Inputs
     keys: Indices
     members: list[tuple[Indices, Indices]]
 
     @classmethod
-    def between(cls, left: Bits, right: Bits, bits: Indices) -> "InputPairs":
+    def between(cls, left: Inputs, right: Inputs, bits: Indices) -> "InputPairs":
         """Find the pairs for members that read the columns ``bits``."""
         found = [_distinct_inputs(left, right, columns) for columns in bits]
         inputs, inverse = distinct_rows(np.vstack([distinct for distinct, _, _ in found]))
@@ -130,7 +159,7 @@ class InputPairs(NamedTuple):
             )
         return cls(inputs, keys, members)
 
-    def rows(self) -> Bits:
+    def rows(self) -> Inputs:
         """Return each pair as one input of `compute_uncompute`."""
         return np.hstack([self.inputs[side] for side in np.divmod(self.keys, len(self.inputs))])
 
@@ -145,7 +174,9 @@ class InputPairs(NamedTuple):
             _add_spread(gram, table, rows, columns)
 
 
-def _distinct_inputs(left: Bits, right: Bits, columns: Indices) -> tuple[Bits, Indices, Indices]:
+def _distinct_inputs(
+    left: Inputs, right: Inputs, columns: Indices
+) -> tuple[Inputs, Indices, Indices]:
     distinct, inverse = distinct_rows(np.vstack([left[:, columns], right[:, columns]]))
     return distinct, inverse[: len(left)], inverse[len(left) :]
 

@@ -1,23 +1,24 @@
 """The fidelity kernel of an embedding or an ensemble."""
 
 import copy
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from qiskit.circuit import QuantumCircuit
+from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.transpiler import PassManager
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..._utils.arrays import Bits, Floats
+from ..._utils.arrays import Floats, Inputs
 from ..._utils.checks import as_bits, as_weights
 from ..._utils.limits import check_memory
 from ...library import Embedding, EmbeddingLike, as_embedding
 from ..base import QNN
-from ..embedded import as_qnn, embedding_groups
+from ..embedded import as_qnn, embedding_groups, feature_map_qnn, state_weights
 from ..execution import Execution, HasExecutionOptions
 from ..linear import LinearQNN
 from ..member import MemberGroup
@@ -36,8 +37,10 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
     .. math:: K(x, y) = \sum_m \big| \langle x |_m \, | y \rangle_m \big|^2
 
     Args:
-        embedding_or_qnn: A circuit with one parameter per bit, or a QNN, of which only the
-            embeddings and their columns matter.
+        embedding_or_qnn: A circuit with one parameter per input, or a QNN, of which only the
+            embeddings and their columns matter. This package's embeddings take bits, and any
+            other circuit takes real numbers.
+        weight_params: The circuit's parameters that are weights and not inputs, in order.
         weights: All its weights, if an embedding has trainable ones.
         estimator: An Estimator V2, a backend, a ``Session`` or a ``Batch`` to run
             compute-uncompute circuits on. By default it runs where the QNN does, or exactly.
@@ -57,12 +60,14 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         self,
         embedding_or_qnn: EmbeddingLike | QNN,
         *,
+        weight_params: Sequence[Parameter] | None = None,
         weights: ArrayLike | None = None,
         estimator: Any = None,
         pass_manager: PassManager | None = None,
         precision: float | None = None,
     ) -> None:
         self.embedding_or_qnn = embedding_or_qnn
+        self.weight_params = weight_params
         self.weights = weights
         self.estimator = estimator
         self.pass_manager = pass_manager
@@ -72,14 +77,14 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         """Return the (rows of X, rows of Y) Gram matrix, or a number for two flat rows.
 
         Args:
-            X: Rows of 0/1, shaped (rows, bits).
+            X: Shaped (rows, inputs).
             Y: Likewise; by default ``X``.
 
         Returns:
             The matrix or the number.
 
         Raises:
-            ValueError: If the rows are not bits of the right width, or the result needs too much
+            ValueError: If the rows do not suit the embedding, or the result needs too much
                 memory.
         """
         prepared = self._prepare(X)
@@ -91,7 +96,7 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         """Return the Gram matrix, under the name that qiskit-machine-learning's QSVC calls.
 
         Args:
-            x_vec: Rows of 0/1.
+            x_vec: Shaped (rows, inputs).
             y_vec: Likewise; by default ``x_vec``.
 
         Returns:
@@ -99,11 +104,51 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         """
         return np.atleast_2d(self(x_vec, y_vec))
 
+    @property
+    def training_parameters(self) -> list[Parameter]:
+        """The weights on which it depends, for qiskit-machine-learning's kernel trainer."""
+        return list(self._trainable()[1].values())
+
+    @property
+    def num_training_parameters(self) -> int:
+        """How many those are."""
+        return len(self.training_parameters)
+
+    def assign_training_parameters(
+        self, parameter_values: Mapping[Parameter, float] | ArrayLike
+    ) -> None:
+        """Set those of ``weights`` on which the kernel depends. Any that were not set become 0.
+
+        Args:
+            parameter_values: A value for each of ``training_parameters``, or a mapping from some.
+
+        Raises:
+            ValueError: If there are too few or too many values, or a parameter is unknown.
+        """
+        count, trainable = self._trainable()
+        weights = (
+            np.zeros(count) if self.weights is None else as_weights(self.weights, count).copy()
+        )
+        indices, values = list(trainable), parameter_values
+        if isinstance(values, Mapping):
+            index_of = {parameter: index for index, parameter in trainable.items()}
+            if unknown := [str(parameter) for parameter in values if parameter not in index_of]:
+                raise ValueError(f"{unknown} are not among the kernel's training_parameters.")
+            indices, values = [index_of[parameter] for parameter in values], list(values.values())
+        weights[indices] = as_weights(values, len(indices), "parameter_values")
+        self.weights = weights
+
+    def _trainable(self) -> tuple[int, dict[int, Parameter]]:
+        if isinstance(self.embedding_or_qnn, Embedding | str):
+            return 0, {}
+        prepared = self._prepare(())
+        return prepared.qnn.num_weights, prepared.trainable
+
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Keep the rows that `transform` compares with.
 
         Args:
-            X: Rows of 0/1, shaped (rows, bits).
+            X: Shaped (rows, inputs).
             y: Ignored.
 
         Returns:
@@ -117,7 +162,7 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         """Return the Gram matrix between ``X`` and the fitted rows.
 
         Args:
-            X: Rows of 0/1, shaped (rows, bits).
+            X: Shaped (rows, inputs).
 
         Returns:
             Shaped (rows, fitted rows).
@@ -153,7 +198,7 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         """Return the logical compute-uncompute pubs of a Gram matrix, without running them.
 
         Args:
-            X: Rows of 0/1, shaped (rows, bits).
+            X: Shaped (rows, inputs).
             Y: Likewise; by default ``X``.
 
         Returns:
@@ -172,8 +217,10 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         source, prepared = self.embedding_or_qnn, self._prepared
         if isinstance(source, Embedding | str):
             source = as_embedding(source).circuit(as_bits(X).shape[1])
-        if prepared is None or not prepared.is_for(source, self.weights):
-            prepared = self._prepared = _PreparedKernel(source, self.weights)
+        weight_params = None if self.weight_params is None else list(self.weight_params)
+        if prepared is None or not prepared.is_for(source, weight_params):
+            prepared = self._prepared = _PreparedKernel(source, weight_params)
+        prepared.set_weights(self.weights)
         settings: tuple[Any, ...] = self.estimator, self.pass_manager, self.precision
         if self.estimator is None:  # it then runs where the QNN does
             inherited = prepared.qnn.estimator, prepared.qnn.pass_manager, prepared.qnn.precision
@@ -193,23 +240,46 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
 class _PreparedKernel:
     """A kernel's embeddings, and the route to their fidelities."""
 
-    def __init__(self, source: QuantumCircuit | QNN, weights: ArrayLike | None) -> None:
-        self.qnn = as_qnn(source, None)
-        self._source = source if isinstance(source, QNN) else source.copy()
-        self._weights = (
-            None if weights is None else as_weights(weights, self.qnn.num_weights).copy()
-        )
-        self.embeddings = embedding_groups(self.qnn, self._weights)
+    def __init__(self, source: QuantumCircuit | QNN, weight_params: list[Parameter] | None) -> None:
+        if isinstance(source, QuantumCircuit):
+            self.qnn, self._source = feature_map_qnn(source, weight_params), source.copy()
+        elif weight_params is None:
+            self.qnn = self._source = as_qnn(source, None)
+        else:
+            raise ValueError("weight_params goes with a circuit only, as a QNN knows its weights.")
+        self._weight_params = weight_params
+        self._weights: Floats | None = None
         self.execution = self.qnn.execution
 
-    def is_for(self, source: QuantumCircuit | QNN, weights: Any) -> bool:
-        """Compare by value, as a circuit or an array may have been edited in place."""
+    def set_weights(self, weights: ArrayLike | None) -> None:
+        """Use these weights from now on."""
+        checked = None if weights is None else as_weights(weights, self.qnn.num_weights).copy()
+        if not np.array_equal(checked, self._weights):  # type: ignore[arg-type]
+            self._weights = checked
+            for name in ("embeddings", "models", "_routes"):
+                vars(self).pop(name, None)
+
+    @cached_property
+    def embeddings(self) -> list[MemberGroup]:
+        """The circuits that make the states, with the weights bound."""
+        return embedding_groups(self.qnn, self._weights)
+
+    @cached_property
+    def trainable(self) -> dict[int, Parameter]:
+        """A distinct parameter for the index of each weight that is in those circuits."""
+        found = state_weights(self.qnn)
+        if len(set(found.values())) < len(found):  # members share their circuits
+            return dict(zip(found, ParameterVector("θ", len(found)), strict=True))
+        return found
+
+    def is_for(self, source: QuantumCircuit | QNN, weight_params: list[Parameter] | None) -> bool:
+        """Compare by value, as a circuit may have been edited in place."""
         is_same = source is self._source or (
             isinstance(source, QuantumCircuit)
             and isinstance(self._source, QuantumCircuit)
             and source.data == self._source.data
         )
-        return is_same and np.array_equal(weights, self._weights)  # type: ignore[arg-type]
+        return is_same and weight_params == self._weight_params
 
     def move_to(self, execution: Execution) -> None:
         """Run elsewhere from now on."""
@@ -222,13 +292,13 @@ class _PreparedKernel:
         circuits = (compute_uncompute(group.measured) for group in self.embeddings)
         return [circuit.with_execution(self.execution) for circuit in circuits]
 
-    def rows(self, X: ArrayLike, Y: ArrayLike | None) -> tuple[Bits, Bits]:
+    def rows(self, X: ArrayLike, Y: ArrayLike | None) -> tuple[Inputs, Inputs]:
         """Check the rows; equal sets of rows come back as one object."""
-        left = as_bits(X, self.qnn.num_inputs)
-        right = left if Y is None else as_bits(Y, self.qnn.num_inputs, "Y")
+        left = self.qnn.as_rows(X)
+        right = left if Y is None else self.qnn.as_rows(Y, "Y")
         return left, left if np.array_equal(left, right) else right
 
-    def gram(self, left: Bits, right: Bits) -> Floats:
+    def gram(self, left: Inputs, right: Inputs) -> Floats:
         """Return the sum of the members' fidelities."""
         shape = len(left), len(right)
         check_memory(
@@ -240,13 +310,20 @@ class _PreparedKernel:
             return np.zeros(shape)
         if self.execution.estimator is not None or self.execution.precision:
             return self._measured(left, right)
-        products, entangled = self._exact_routes
-        gram = np.zeros(shape) if products is None else products.gram(left, right)
+        left_bits, right_bits, are_bits = left, right, True
+        if self.qnn.has_reals:
+            left_bits = (left == 1).view(np.uint8)
+            right_bits = left_bits if right is left else (right == 1).view(np.uint8)
+            are_bits = np.array_equal(left, left_bits) and np.array_equal(right, right_bits)
+        if are_bits not in self._routes:
+            self._routes[are_bits] = self._exact_routes(are_bits)
+        products, entangled = self._routes[are_bits]
+        gram = np.zeros(shape) if products is None else products.gram(left_bits, right_bits)
         for embedded in entangled:
             add_state_fidelities(gram, embedded, left, right)
         return gram
 
-    def _measured(self, left: Bits, right: Bits) -> Floats:
+    def _measured(self, left: Inputs, right: Inputs) -> Floats:
         # Everything that can be refused is, before the first job is paid for.
         work = [InputPairs.between(left, right, embedded.bits) for embedded in self.embeddings]
         gram = np.zeros((len(left), len(right)))
@@ -255,10 +332,17 @@ class _PreparedKernel:
         return gram
 
     @cached_property
-    def _exact_routes(self) -> tuple[ProductKernel | None, list[MemberGroup]]:
+    def _routes(self) -> dict[bool, tuple[ProductKernel | None, list[MemberGroup]]]:
+        return {}
+
+    def _exact_routes(self, are_bits: bool) -> tuple[ProductKernel | None, list[MemberGroup]]:
+        """Real inputs that hold only 0 and 1 get the look-ups too."""
         products, entangled = [], []
         for embedded in self.embeddings:
-            factors = embedded.measured.factors()
+            measured = embedded.measured
+            if are_bits and measured.real_inputs:
+                measured = measured._with(real_inputs=frozenset())
+            factors = measured.factors()
             if factors is None or any(len(factor.bits) > MAX_QUBIT_BITS for factor in factors):
                 entangled.append(embedded)
             else:
