@@ -192,7 +192,13 @@ class RealRows(DistinctRows):
     def add_input_gradient(self, by_inputs: Floats, index: int = 0) -> None:
         """Add one reverse pass's derivatives to a (rows, the QNN's inputs) matrix."""
         measured, by_columns = self.group.measured, self.batch.by_columns[index]
-        pairs = zip(measured.planner.cone.inputs, self._columns.tolist(), strict=True)
+        columns = self._columns.tolist()
+        if len(measured.real_inputs) == len(measured.inputs) and columns == list(
+            range(by_inputs.shape[1])
+        ):
+            by_inputs += by_columns
+            return
+        pairs = zip(measured.planner.cone.inputs, columns, strict=True)
         for position, (source, column) in enumerate(pairs):
             if source in measured.real_inputs:
                 by_inputs[:, column] += by_columns[:, position]

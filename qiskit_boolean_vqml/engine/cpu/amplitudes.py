@@ -81,6 +81,28 @@ def apply_cz(registers: Registers, state: int, size: int, read: int, other_read:
 
 
 @routine
+def apply_phases(values: Registers, state: int, size: int, table: int) -> None:
+    """Turn each amplitude by its angle in a table."""
+    for n in range(size):
+        i, cosine, sine = state + 2 * n, values[table + size + n], values[table + 2 * size + n]
+        u, v = values[i], values[i + 1]
+        values[i], values[i + 1] = cosine * u - sine * v, cosine * v + sine * u
+
+
+@routine
+def reverse_phases(
+    values: Registers, adjoints: Registers, state: int, size: int, table: int
+) -> None:
+    """Undo that, and add to the angles' adjoints."""
+    for n in range(size):
+        i, cosine, sine = state + 2 * n, values[table + size + n], values[table + 2 * size + n]
+        u, v, p, q = values[i], values[i + 1], adjoints[i], adjoints[i + 1]
+        adjoints[table + n] += q * u - p * v
+        values[i], values[i + 1] = cosine * u + sine * v, cosine * v - sine * u
+        adjoints[i], adjoints[i + 1] = cosine * p + sine * q, cosine * q - sine * p
+
+
+@routine
 def apply_matrix(
     registers: Registers,
     table: NDArray[np.int32],

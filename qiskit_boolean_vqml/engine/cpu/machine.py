@@ -11,6 +11,7 @@ from . import amplitudes, channels
 from .program import (
     APPLY_CZ,
     APPLY_MATRIX,
+    APPLY_PHASES,
     APPLY_QUATERNION,
     CLEAR,
     CONTRACT,
@@ -48,7 +49,7 @@ def clear(registers: Registers, first: int, last: int) -> None:
 
 
 @routine
-def _sine_and_cosine(values: Registers, angle: int) -> None:
+def _sine_and_cosine(values: Registers, angle: int, step: int) -> None:
     turns = (values[angle] * (1 / math.tau) + _ROUNDER) - _ROUNDER
     half = ((values[angle] - turns * math.tau) - turns * _TAU_ERROR) * 0.5
     square = half * half
@@ -57,12 +58,12 @@ def _sine_and_cosine(values: Registers, angle: int) -> None:
         cosine = cosine * square + _SERIES[order, 0]
         sine = sine * square + _SERIES[order, 1]
     sine = sine * half
-    values[angle + 1] = (cosine - sine) * (cosine + sine)
-    values[angle + 2] = 2.0 * sine * cosine
+    values[angle + step] = (cosine - sine) * (cosine + sine)
+    values[angle + 2 * step] = 2.0 * sine * cosine
     if exceeds(turns * turns, _MAX_TURNS**2):
         for lane in range(lane_count(values)):
-            values[angle + 1, lane] = math.cos(values[angle, lane])
-            values[angle + 2, lane] = math.sin(values[angle, lane])
+            values[angle + step, lane] = math.cos(values[angle, lane])
+            values[angle + 2 * step, lane] = math.sin(values[angle, lane])
 
 
 @routine
@@ -128,7 +129,8 @@ def run(program: Program, start: int, stop: int, values: Registers) -> None:
             for k in range(first, last):
                 values[terms[0, k]] += values[terms[1, k]] * numbers[k] * values[terms[2, k]]
         elif code == SINE_AND_COSINE:
-            _sine_and_cosine(values, a)
+            for angle in range(a, a + b):
+                _sine_and_cosine(values, angle, b)
         elif code == RESCALE:
             scales = numbers[program.first_number + c :]
             for k in range(first, last):
@@ -154,6 +156,8 @@ def run(program: Program, start: int, stop: int, values: Registers) -> None:
                 amplitudes.apply_quaternion(values, a, b, c, d, e)
             elif code == APPLY_CZ:
                 amplitudes.apply_cz(values, a, b, c, d)
+            elif code == APPLY_PHASES:
+                amplitudes.apply_phases(values, a, b, c)
             elif code == APPLY_MATRIX:
                 amplitudes.apply_matrix(
                     values, lefts, numbers, a, b, c, program.first_number + d, e, 1
@@ -244,6 +248,8 @@ def reverse(
             elif code == APPLY_CZ:
                 amplitudes.apply_cz(values, a, b, c, d)
                 amplitudes.apply_cz(adjoints, a, b, c, d)
+            elif code == APPLY_PHASES:
+                amplitudes.reverse_phases(values, adjoints, a, b, c)
             elif code == APPLY_MATRIX:
                 amplitudes.apply_matrix(
                     values, lefts, numbers, a, b, c, program.first_number + d, e, -1

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..._utils.arrays import Floats, Indices
-from ..frontend.angles import Angle
+from ..frontend.angles import Angle, Monomial
 
 (
     SUM_OF_PRODUCTS,  # first term, last term
-    SINE_AND_COSINE,  # angle
+    SINE_AND_COSINE,  # first angle, count
     ROTATE,  # first pair, last pair, angle
     ROTATE_DIFFERENCES,  # first pair, last pair, angle
     RESCALE,  # first pair, last pair, first number
@@ -27,13 +27,14 @@ from ..frontend.angles import Angle
     RESET_STATE,  # state, size
     APPLY_QUATERNION,  # state, size, flip mask, read mask, quaternion
     APPLY_CZ,  # state, size, read mask, read mask
+    APPLY_PHASES,  # state, size, table
     APPLY_MATRIX,  # first pair, first group, last group, first number, buffer
     OVERLAPS,  # state, size, flip mask, imaginary, buffer
     SIGNED_SUM,  # buffer, size, mask, result
     WALSH_HADAMARD,  # buffer, size
     CLEAR,  # first register, last register
     CONTRACT,  # first term, last term, and likewise for terms that are offsets from each of those
-) = range(17)
+) = range(18)
 
 ONE = -1
 NUM_FIELDS = 6
@@ -147,14 +148,33 @@ class ProgramBuilder:
         if angle not in self._angles:
             shared = not any(term.inputs for term in angle)
             register = self._angles[angle] = self.allocate(3, shared)
-            self.sum_of_products(
-                [register] * len(angle),
-                [ONE if term.weight is None else -2 - term.weight for term in angle],
-                [self._product(term.inputs) for term in angle],
-                [term.scale for term in angle],
-            )
-            self.emit(SINE_AND_COSINE, register, shared=shared)
+            self._add_terms([register] * len(angle), angle)
+            self.emit(SINE_AND_COSINE, register, 1, shared=shared)
         return self._angles[angle]
+
+    def phase_table(self, angles: Sequence[tuple[int, Angle]], size: int) -> int:
+        """Return the first of ``size`` angles, which are followed by their cosines and sines.
+
+        Entry i adds the given angles, each with the sign of the parity of i under its mask.
+        """
+        terms = [term for _, angle in angles for term in angle]
+        if any(term.weight is not None for term in terms):
+            self.differentiate_from_here()
+        shared = not any(term.inputs for term in terms)
+        table = self.allocate(3 * size, shared)
+        self.emit(CLEAR, table, table + size, shared=shared)
+        self._add_terms([table + mask for mask, angle in angles for _ in angle], terms)
+        self.emit(WALSH_HADAMARD, table, size, shared=shared)
+        self.emit(SINE_AND_COSINE, table, size, shared=shared)
+        return table
+
+    def _add_terms(self, targets: list[int], terms: Sequence[Monomial]) -> None:
+        self.sum_of_products(
+            targets,
+            [ONE if term.weight is None else -2 - term.weight for term in terms],
+            [self._product(term.inputs) for term in terms],
+            [term.scale for term in terms],
+        )
 
     def read_out(self, registers: Indices, signs: Floats, first_coefficient: int | None) -> None:
         """Make the outputs weighted sums of signed registers, or for None those themselves."""

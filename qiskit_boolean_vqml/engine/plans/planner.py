@@ -18,6 +18,7 @@ from .blocked import BlockedPlan
 from .light_cone import LightCone, MeasuredTape, group_by_cone
 from .messages import MESSAGE_COST_PER_ENTRY, MessagePlan
 from .pauli import PAULI_COMPILE_COST_PER_ENTRY, OperatorPlan, SweepPlan, least_pauli_compile_cost
+from .phases import MAX_PHASE_QUBITS, PhasePlan
 from .resources import job_cost
 from .statevector import StatevectorPlan
 
@@ -51,7 +52,9 @@ class Planner:
     @cached_property
     def statevector(self) -> StatevectorPlan:
         """The statevector plan."""
-        return StatevectorPlan(self.cone)
+        plan = StatevectorPlan(self.cone)
+        merges_phases = self.cone.has_reals and plan.size <= 2**MAX_PHASE_QUBITS
+        return PhasePlan(self.cone) if merges_phases else plan
 
     @cached_property
     def blocked(self) -> BlockedPlan | None:
