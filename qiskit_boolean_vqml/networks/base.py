@@ -140,7 +140,7 @@ class QNN(Immutable):
             return self.as_rows([[]]), None
         with suppress(ValueError):  # as_rows explains rows of unequal lengths
             input_data = np.asarray(input_data)
-        shape = getattr(input_data, "shape", ())
+        shape: tuple[int, ...] = getattr(input_data, "shape", ())
         if len(shape) < 3 or shape[-1] != self.num_inputs:
             return self.as_rows(input_data), None
         return self.as_rows(np.reshape(input_data, (-1, shape[-1]))), shape[:-1]

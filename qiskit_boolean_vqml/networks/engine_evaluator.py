@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._utils.arrays import Bits, Floats
+from .._utils.arrays import Floats, Inputs
 from .._utils.progress import Progress
 from ..engine.cpu.losses import Targets
 from ..engine.plans.base import seconds_of
@@ -46,15 +46,15 @@ class EngineEvaluator(Evaluator):
             groups += self._split_groups[group] if len(parts) > 1 else [group]
         return groups
 
-    def simulation_cost(self, rows: Bits, gradient: bool) -> SimulationCost:
+    def simulation_cost(self, rows: Inputs, gradient: bool) -> SimulationCost:
         """Return what `values` takes, or one loss and its gradient."""
         bound = _EngineRows(self, rows, CALLS_WHEN_BOUND if gradient else CALLS_WHEN_ASKED)
         return bound.simulation_cost(gradient)
 
-    def bind(self, rows: Bits) -> BoundRows:
+    def bind(self, rows: Inputs) -> BoundRows:
         return _EngineRows(self, rows, CALLS_WHEN_BOUND)
 
-    def values(self, rows: Bits, weights: Floats) -> Floats:
+    def values(self, rows: Inputs, weights: Floats) -> Floats:
         step = max(1, _STREAMED_BYTES // (4 * rows.shape[1] + 16 * self.num_outputs + 48))
         if len(rows) <= step:
             return _EngineRows(self, rows, CALLS_WHEN_ASKED).values(weights)
@@ -64,12 +64,12 @@ class EngineEvaluator(Evaluator):
             result[start : start + step] = part.values(weights)
         return result
 
-    def jacobian(self, rows: Bits, weights: Floats) -> Floats:
+    def jacobian(self, rows: Inputs, weights: Floats) -> Floats:
         return _EngineRows(self, rows, CALLS_WHEN_ASKED).jacobian(weights)
 
 
 class _EngineRows(BoundRows):
-    def __init__(self, evaluator: EngineEvaluator, rows: Bits, calls: float) -> None:
+    def __init__(self, evaluator: EngineEvaluator, rows: Inputs, calls: float) -> None:
         self._evaluator, self._rows, self._calls = evaluator, rows, calls
         self._groups = evaluator.groups_for(len(rows), calls)
 

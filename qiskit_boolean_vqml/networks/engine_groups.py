@@ -174,7 +174,8 @@ class RealRows(DistinctRows):
     def __init__(
         self, group: MemberGroup, columns: Floats, calls: float, quantity: Quantity
     ) -> None:
-        self._columns, self._pattern_of_row = _bits_used(group)[0], np.s_[:]  # type: ignore[assignment]
+        every_row: Any = slice(None)
+        self._columns, self._pattern_of_row = _bits_used(group)[0], every_row
         BoundGroup.__init__(self, group, columns[self._columns].T, calls, quantity)
 
     def _cotangent_by_pattern(self, cotangent: Floats) -> Floats:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeAlias
 
-from .._utils.arrays import Bits, Floats
+from .._utils.arrays import Floats, Inputs
 from ..engine.cpu.losses import Targets
 
 Pullback: TypeAlias = Callable[[Floats], Floats]
@@ -79,13 +79,13 @@ class Evaluator(ABC):
     """Computes the outputs of a sum of members."""
 
     @abstractmethod
-    def bind(self, rows: Bits) -> BoundRows:
+    def bind(self, rows: Inputs) -> BoundRows:
         """Prepare checked input rows; there may be none."""
 
-    def values(self, rows: Bits, weights: Floats) -> Floats:
+    def values(self, rows: Inputs, weights: Floats) -> Floats:
         """Return the outputs for rows that are evaluated only once."""
         return self.bind(rows).values(weights)
 
-    def jacobian(self, rows: Bits, weights: Floats) -> Floats:
+    def jacobian(self, rows: Inputs, weights: Floats) -> Floats:
         """Return the derivatives for rows that are evaluated only once."""
         return self.bind(rows).jacobian(weights)

@@ -111,7 +111,8 @@ def with_input_shifts(
     Returns:
         The changed groups, and an (inputs, new weights) matrix with 1 at each weight's column of X.
     """
-    changed, columns = [], []
+    changed = []
+    columns: list[int] = []
     for group in groups:
         measured = group.measured
         reals = [measured.inputs[index] for index in sorted(measured.real_inputs)]

@@ -21,7 +21,8 @@ from .statevector import StatevectorPlan, StatevectorProgram
 
 MAX_PHASE_QUBITS = 13  # beyond this, its tables crowd the state out of the cache
 
-# The work for each amplitude, where a general one-qubit gate has 1.
+# The work for each amplitude, as measured beside the sweep.
+_GATE_WORK = 1.25
 _ROTATION_WORK, _CZ_WORK, _SHARED_TABLE_WORK, _ROW_TABLE_WORK = 0.55, 0.25, 0.9, 2.4
 
 
@@ -43,7 +44,7 @@ class PhaseProgram(StatevectorProgram):
         if qubit not in self.flips:
             if len(_merged(self._waiting[qubit])) > 1:  # the state is still small
                 super()._prepare(qubit)
-                self.work += self._size
+                self.work += self._size * _GATE_WORK
                 return
             self.flips[qubit] = self._read[qubit] = self._size
         if any(gate.axis != Z for gate in self._waiting[qubit]):
@@ -55,7 +56,7 @@ class PhaseProgram(StatevectorProgram):
         gates = self._waiting[qubit] = _merged(self._waiting[qubit])
         if any(gate.axis != Z for gate in gates[1:]):
             super()._prepare(qubit)
-            self.work += self._size
+            self.work += self._size * _GATE_WORK
             return
         if gates and gates[0].axis != Z:
             first = gates.pop(0)
