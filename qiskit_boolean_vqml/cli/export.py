@@ -63,11 +63,20 @@ def _describe(model: Any) -> tuple[list[QuantumCircuit], dict[str, Any]]:
     circuits, members = _members(qnn, weights, scale)
     return circuits, {
         "bits": bits,
+        **({"scalings": scalings} if (scalings := _scalings(model)) else {}),
         "classes": classes,
         "offset": offset.tolist(),
         "link": asdict(link) if (link := getattr(model, "link_", None)) else None,
         "members": members,
     }
+
+
+def _scalings(model: Any) -> dict[str, Any]:
+    """Return how each real column becomes its input."""
+    if isinstance(model, tuple):
+        return {}
+    named = zip(model.encoder_.code_names_, model.encoder_.codes_, strict=True)
+    return {name: asdict(code.scaling) for name, code in named if code.scaling}
 
 
 def _members(qnn: QNN, weights: Floats, scale: Floats) -> tuple[list[QuantumCircuit], list[Any]]:

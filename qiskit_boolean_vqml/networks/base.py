@@ -134,6 +134,12 @@ class QNN(Immutable):
                 "If they only ever hold 0 and 1, declare them as bits (bit_params in from_circuit)."
             )
 
+    def _as_weights(self, weights: ArrayLike | None) -> Floats:
+        """A ported script may pass them in any shape, such as one bare number."""
+        if self.has_reals and weights is not None:
+            weights = np.ravel(weights)
+        return as_weights(weights, self.num_weights)
+
     def _as_batch(self, input_data: Any) -> tuple[Inputs, tuple[int, ...] | None]:
         """Return checked rows, and their leading shape if they came with several such axes."""
         if input_data is None and not self.num_inputs:
@@ -236,7 +242,7 @@ class QNN(Immutable):
         Raises:
             ValueError: If an argument has the wrong shape or values, or the circuit cannot be run.
         """
-        checked = as_weights(weights, self.num_weights)
+        checked = self._as_weights(weights)
         rows, batch = self._as_batch(input_data)
         if return_std:
             values, errors = self.evaluator.bind(rows).values_and_errors(checked)
@@ -261,7 +267,7 @@ class QNN(Immutable):
         Raises:
             ValueError: As for :meth:`forward`.
         """
-        (rows, batch), checked = self._as_batch(input_data), as_weights(weights, self.num_weights)
+        (rows, batch), checked = self._as_batch(input_data), self._as_weights(weights)
         _register_as_estimator_qnn()
         if not self.input_gradients:
             return None, _batched(self.evaluator.jacobian(rows, checked), batch)

@@ -1,5 +1,7 @@
 """Estimators whose QNN has real inputs, which get scaled columns."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,6 +21,7 @@ from qiskit_boolean_vqml import (
     UnseenValueWarning,
     load,
 )
+from qiskit_boolean_vqml.cli import main
 
 
 def mixed_qnn():
@@ -58,6 +61,13 @@ def test_a_regressor_fits_a_smooth_function_beside_a_category(solver, tmp_path):
     loaded = load(tmp_path / "model.json")
     np.testing.assert_allclose(loaded.predict(table), predictions, atol=1e-12)
     assert loaded.fit(table, y).score(table, y) > 0.999
+
+
+def test_an_export_says_how_columns_are_scaled(tmp_path):
+    BooleanRegressor(mixed_qnn(), max_iter=2).fit(*mixed_table()).save(tmp_path / "model.json")
+    assert main(["export", str(tmp_path / "model.json"), "-o", str(tmp_path / "out")]) == 0
+    scaling = json.loads((tmp_path / "out" / "observables.json").read_text())["scalings"]["size"]
+    assert (scaling["source"], scaling["target"]) == ([100, 400], [0, np.pi])
 
 
 def test_a_classifier_learns_iris():

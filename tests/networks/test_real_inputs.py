@@ -160,7 +160,7 @@ def ported(**options):
 @pytest.mark.parametrize("observables", [None, [SparsePauliOp("XI"), SparsePauliOp("ZY")]])
 def test_results_and_shapes_are_those_of_estimator_qnn(shape, observables):
     ours, theirs = ported(observables=observables, input_gradients=True)
-    X, weights = np.random.default_rng(0).normal(size=shape), sample(1)[1]
+    X, weights = np.random.default_rng(0).normal(size=shape), sample(1)[1].reshape(2, 2)
     results = ((qnn.forward(X, weights), *qnn.backward(X, weights)) for qnn in (ours, theirs))
     for found, expected in zip(*results, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-10, strict=True)
@@ -226,6 +226,7 @@ def test_what_needs_bits_says_so():
     for call in (
         lambda: qnn.spectrum(weights),
         lambda: qnn.coefficient(weights, [0]),
+        lambda: vqml.expressivity(qnn),
         lambda: vqml.measured_spectrum(qnn, weights),
         lambda: vqml.unreachable_terms(qnn, np.eye(3), np.ones(3)),
         lambda: vqml.observable_weights(qnn, vqml.FourierSpectrum(3, {(0,): 1.0})),
