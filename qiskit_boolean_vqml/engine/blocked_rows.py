@@ -17,8 +17,8 @@ from .cpu.losses import Targets
 from .plans.base import seconds_of
 from .plans.blocked import BlockedPlan, Pass
 
-_LEAST_TASK_COST = 1e6
-_AMPLE_TASK_COST = 2e7
+_LEAST_TASK_COST = 4e5
+_AMPLE_TASK_COST = 1e7
 _SHORT_ROW_SECONDS = 0.2  # rows that share the cores cannot be interrupted
 _ROWS_WORTH_SHARING = 4
 _NOTHING = np.empty(0)

@@ -1,5 +1,6 @@
 """What the engine's estimator and sampler share: their noise, their pubs and their jobs."""
 
+import math
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
@@ -34,7 +35,7 @@ class CheckedPub(NamedTuple):
 
     def rows(self) -> Floats:
         """Return the values, shaped (parameter sets, parameters)."""
-        count = self.like.parameter_values.size if self.like.size else 0
+        count = math.prod(self.like.parameter_values.shape) if all(self.like.shape) else 0
         return np.reshape(self.values if count else (), (count, self.like.circuit.num_parameters))
 
 

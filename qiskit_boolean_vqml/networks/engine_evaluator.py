@@ -59,9 +59,12 @@ class EngineEvaluator(Evaluator):
         if len(rows) <= step:
             return _EngineRows(self, rows, CALLS_WHEN_ASKED).values(weights)
         result = np.empty((len(rows), self.num_outputs))
-        for start in range(0, len(rows), step):
-            part = _EngineRows(self, rows[start : start + step], CALLS_WHEN_ASKED)
-            result[start : start + step] = part.values(weights)
+        part = _EngineRows(self, rows[:step], CALLS_WHEN_ASKED)
+        with Progress(seconds_of(part.cost * len(rows) / step, gradient=False)):
+            for start in range(0, len(rows), step):
+                if start:
+                    part = _EngineRows(self, rows[start : start + step], CALLS_WHEN_ASKED)
+                result[start : start + step] = part.values(weights)
         return result
 
     def jacobian(self, rows: Inputs, weights: Floats) -> Floats:
@@ -81,8 +84,8 @@ class _EngineRows(BoundRows):
     def _parts_with_row_gradients(self) -> list[BoundGroup]:
         return self._bind_groups(Quantity.ROW_GRADIENTS)
 
-    @cached_property
-    def _cost(self) -> float:
+    @property
+    def cost(self) -> float:
         return sum([part.cost for part in self._parts])
 
     def simulation_cost(self, gradient: bool) -> SimulationCost:
@@ -108,7 +111,7 @@ class _EngineRows(BoundRows):
 
     def values(self, weights: Floats) -> Floats:
         totals = np.zeros((self._evaluator.num_outputs, len(self._rows)))
-        with Progress(seconds_of(self._cost, gradient=False)):
+        with Progress(seconds_of(self.cost, gradient=False)):
             for part in self._parts:
                 part.add_values(totals, weights)
         return np.ascontiguousarray(totals.T)
@@ -138,7 +141,7 @@ class _EngineRows(BoundRows):
                     f"The derivatives must have shape {expected[::-1]}, got {cotangent.shape}."
                 )
             gradient = np.zeros(self._evaluator.num_weights)
-            with Progress(seconds_of(self._cost, gradient=True)):
+            with Progress(seconds_of(self.cost, gradient=True)):
                 for part in self._parts:
                     part.add_gradient(gradient, weights, cotangent)
             return gradient

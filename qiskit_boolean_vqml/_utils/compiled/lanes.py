@@ -38,9 +38,9 @@ class LanesType(types.Type):
 
 
 class RegistersType(types.Type):
-    def __init__(self, width: int) -> None:
-        self.width = width
-        super().__init__(f"Registers{width}")
+    def __init__(self, width: int, stride: int) -> None:
+        self.width, self.stride = width, stride
+        super().__init__(f"Registers{width}of{stride}")
 
 
 @register_model(LanesType)
@@ -69,7 +69,7 @@ def as_registers(_: Any, memory: Any, origin: Any, lanes: Any) -> Any:
         offset = builder.mul(args[1], args[1].type(lanes.count))
         return builder.gep(builder.inttoptr(aligned, data.type), [offset])
 
-    return RegistersType(lanes.count)(memory, types.intp, lanes), build
+    return RegistersType(lanes.count, lanes.count)(memory, types.intp, lanes), build
 
 
 @intrinsic
@@ -77,9 +77,18 @@ def shifted(_: Any, registers: Any, origin: Any) -> Any:
     """Return the registers numbered from ``origin``."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.gep(args[0], [builder.mul(args[1], args[1].type(registers.width))])
+        return builder.gep(args[0], [builder.mul(args[1], args[1].type(registers.stride))])
 
     return registers(registers, types.intp), build
+
+
+@intrinsic
+def native_lanes(_: Any, registers: Any, first_lane: Any) -> Any:
+    """Return the registers cut down to at most `NATIVE` lanes, from ``first_lane`` on."""
+    narrowed = RegistersType(min(registers.width, len(NATIVE)), registers.stride)
+    return narrowed(registers, types.intp), lambda _, builder, __, args: builder.gep(
+        args[0], args[1:]
+    )
 
 
 @intrinsic
@@ -167,7 +176,7 @@ def _element_pointer(context: Any, builder: Any, signature: Any, args: Any) -> A
     whole = isinstance(index, types.Integer)
     register, kind = (args[1], index) if whole else (builder.extract_value(args[1], 0), index[0])
     register = context.cast(builder, register, kind, types.intp)
-    pointer = builder.gep(args[0], [builder.mul(register, register.type(registers.width))])
+    pointer = builder.gep(args[0], [builder.mul(register, register.type(registers.stride))])
     if whole:
         return builder.bitcast(pointer, ir.VectorType(_DOUBLE, registers.width).as_pointer())
     return builder.gep(pointer, [builder.extract_value(args[1], 1)])

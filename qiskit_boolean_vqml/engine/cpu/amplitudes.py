@@ -10,7 +10,18 @@ from numpy.typing import NDArray
 
 from ..._utils.arrays import Floats
 from ..._utils.compiled.jit import routine
-from ..._utils.compiled.lanes import Lanes, Registers, filled, popcount
+from ..._utils.compiled.lanes import (
+    NATIVE,
+    Lanes,
+    Registers,
+    filled,
+    lane_count,
+    native_lanes,
+    popcount,
+)
+
+# A gate's loop needs all of the processor's registers, so wider lanes would spill to memory.
+_NATIVE_WIDTH = len(NATIVE)
 
 
 @routine
@@ -40,10 +51,12 @@ def apply_quaternion(
     values: Registers, state: int, size: int, flip: int, read: int, gate: int
 ) -> None:
     """Apply a one-qubit gate."""
-    w, x, y, z = values[gate], values[gate + 1], values[gate + 2], values[gate + 3]
-    for n in range(size >> 1):
-        low = _nth_with_qubit_zero(n, read)
-        _rotate(values, state + 2 * low, state + 2 * (low ^ flip), w, x, y, z)
+    for lane in range(0, lane_count(values), _NATIVE_WIDTH):
+        part = native_lanes(values, lane)
+        w, x, y, z = part[gate], part[gate + 1], part[gate + 2], part[gate + 3]
+        for n in range(size >> 1):
+            low = _nth_with_qubit_zero(n, read)
+            _rotate(part, state + 2 * low, state + 2 * (low ^ flip), w, x, y, z)
 
 
 @routine
@@ -51,6 +64,16 @@ def reverse_quaternion(
     values: Registers, adjoints: Registers, state: int, size: int, flip: int, read: int, gate: int
 ) -> None:
     """Undo a one-qubit gate, and add the adjoint along the unit sphere to its quaternion."""
+    for lane in range(0, lane_count(values), _NATIVE_WIDTH):
+        _reverse_quaternion(
+            native_lanes(values, lane), native_lanes(adjoints, lane), state, size, flip, read, gate
+        )
+
+
+@routine
+def _reverse_quaternion(
+    values: Registers, adjoints: Registers, state: int, size: int, flip: int, read: int, gate: int
+) -> None:
     w, x, y, z = values[gate], values[gate + 1], values[gate + 2], values[gate + 3]
     minus_x, minus_y, minus_z = -1.0 * x, -1.0 * y, -1.0 * z
     about_x = about_y = about_z = filled(values, 0.0)

@@ -1,6 +1,6 @@
 """What every plan has: its cost, its memory, and its compiled program.
 
-Costs are rough nanoseconds for one value and gradient on one core.
+Costs are rough nanoseconds for one value and gradient on one core with AVX-512.
 """
 
 import copy
@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from ..._utils.compiled.lanes import NATIVE, WIDE
 from ..cpu.entry_points import LOSS, VALUES, memory_size, run_rows
 from ..cpu.program import Program
 from .light_cone import LightCone
@@ -90,7 +91,7 @@ class Plan(ABC):
 
 def seconds_of(cost: float, gradient: bool) -> float:
     """Return about how long a job takes on one core."""
-    return 1e-9 * cost * (1.0 if gradient else _VALUES_FRACTION)
+    return 1e-9 * len(WIDE) / len(NATIVE) * cost * (1.0 if gradient else _VALUES_FRACTION)
 
 
 def touch_cost(registers: float, width: int) -> float:

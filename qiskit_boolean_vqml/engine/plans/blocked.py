@@ -15,12 +15,12 @@ from ..frontend.tape import Gate
 from .base import MemoryUse, small_registers
 from .statevector import StatevectorPlan, StatevectorProgram, group_paulis, span_of
 
-BLOCK_QUBITS = 11
-LANE_QUBITS = len(NATIVE).bit_length() - 1
+_MAX_BLOCK_QUBITS = 11
+_LANE_QUBITS = len(NATIVE).bit_length() - 1
 
-_GATE_COST = 1.3  # for each amplitude
-_PASS_COST = 5.0
-_STAGE_OVERHEAD = 60e3
+_GATE_COST = 0.55  # for each amplitude
+_PASS_COST = 2.5
+_STAGE_OVERHEAD = 40e3
 _ON_STATE = (APPLY_QUATERNION, APPLY_CZ, APPLY_MATRIX, ROTATE_DIFFERENCES)
 
 
@@ -52,21 +52,26 @@ class BlockedPlan(StatevectorPlan):
     name = "blocked statevector"
 
     @property
+    def block_qubits(self) -> int:
+        """The qubits of one block."""
+        return min(_MAX_BLOCK_QUBITS, self.num_qubits - _LANE_QUBITS)
+
+    @property
     def is_possible(self) -> bool:
-        """Whether the state fills a block, and each gate fits one."""
+        """Whether the state is large enough, and each gate fits a block."""
         widest = max((len(gate.qubits) for gate in self.cone.tape.gates), default=0)
-        return self.num_qubits >= BLOCK_QUBITS + LANE_QUBITS and widest <= BLOCK_QUBITS
+        return 2**self.block_qubits >= MEASURED_AT_ONCE and widest <= self.block_qubits
 
     @property
     def memory(self) -> MemoryUse:
-        return MemoryUse(small_registers(self) + (2 << BLOCK_QUBITS), 32 * self.size)
+        return MemoryUse(small_registers(self) + (2 << self.block_qubits), 32 * self.size)
 
     @property
     def compile_cost(self) -> float:
-        return 25e3 * len(self.cone.tape.gates) + 2e6
+        return 12e3 * len(self.cone.tape.gates) + 1e6
 
     def block_cost(self, width: int) -> float:
-        stages = 2 + len(self.cone.tape.gates) / 60
+        stages = 2 + len(self.cone.tape.gates) / 100
         return _GATE_COST * self.work + stages * (_PASS_COST * self.size + _STAGE_OVERHEAD)
 
     def cost(self, members: int, rows: int, width: int) -> float:
@@ -83,21 +88,21 @@ class BlockedPlan(StatevectorPlan):
     def _compile(self, max_entries: float) -> None:
         cone = self.cone
         qubits = sorted({*cone.support, *(q for gate in cone.tape.gates for q in gate.qubits)})
-        stages = _schedule(_units(cz_as_cx(cone.tape.gates)), qubits)
+        stages = _schedule(_units(cz_as_cx(cone.tape.gates)), qubits, self.block_qubits)
         # The qubit of each bit of the state's index.
         layout = sorted(qubits, key=lambda qubit: qubit in (stages[0][0] if stages else ()))
-        layout[LANE_QUBITS:] = layout[LANE_QUBITS:][::-1]
+        layout[_LANE_QUBITS:] = layout[_LANE_QUBITS:][::-1]
         touched: set[int] = set()
         self.passes: list[Pass] = []
         for index, (active, gates) in enumerate(stages):
             others = [
                 1 << bit
-                for bit, qubit in enumerate(layout[LANE_QUBITS:])
+                for bit, qubit in enumerate(layout[_LANE_QUBITS:])
                 if qubit in touched and qubit not in active
             ]
             stage = self._stage(layout, active, gates, stages[min(index + 1, len(stages) - 1)][0])
             work = len(stage.program.operations) - stage.program.body_start
-            cost = (_GATE_COST * work + _PASS_COST) * 2 ** (BLOCK_QUBITS + LANE_QUBITS)
+            cost = (_GATE_COST * work + _PASS_COST) * 2 ** (self.block_qubits + _LANE_QUBITS)
             self.passes.append(Pass(stage, span_of(others), cost))
             touched.update(qubit for gate in gates for qubit in gate.qubits)
         self._compile_paulis({qubit: 1 << bit for bit, qubit in enumerate(layout)})
@@ -108,10 +113,10 @@ class BlockedPlan(StatevectorPlan):
         """Return a stage, and update the layout so that the next one's qubits leave the lanes."""
         bits = [bit for bit, qubit in enumerate(layout) if qubit in active]
         builder = self.cone.builder()
-        state = StatevectorProgram(builder, gates, BLOCK_QUBITS, [layout[bit] for bit in bits])
-        flips = {qubit: flip << LANE_QUBITS for qubit, flip in state.flips.items()}
-        flips.update({layout[bit]: 1 << bit for bit in range(LANE_QUBITS)})
-        lanes = layout[:LANE_QUBITS]
+        state = StatevectorProgram(builder, gates, len(bits), [layout[bit] for bit in bits])
+        flips = {qubit: flip << _LANE_QUBITS for qubit, flip in state.flips.items()}
+        flips.update({layout[bit]: 1 << bit for bit in range(_LANE_QUBITS)})
+        lanes = layout[:_LANE_QUBITS]
         # Qubits that the next stage needs take the low bits, so that its blocks lie together.
         staying = sorted((layout[bit] for bit in bits), key=lambda qubit: qubit not in next_active)
         for bit, qubit in enumerate(lanes):
@@ -129,10 +134,10 @@ class BlockedPlan(StatevectorPlan):
                 body_start=int(np.count_nonzero(~on_state)),
             ),
             state.first_register,
-            span_of([1 << bit - LANE_QUBITS for bit in bits]),
+            span_of([1 << bit - _LANE_QUBITS for bit in bits]),
             span_of([flips[qubit] for qubit in staying]),
-            span_of([flips[qubit] for qubit in layout[:LANE_QUBITS]]),
-            lanes == layout[:LANE_QUBITS],
+            span_of([flips[qubit] for qubit in layout[:_LANE_QUBITS]]),
+            lanes == layout[:_LANE_QUBITS],
         )
 
     def _compile_paulis(self, masks: dict[int, int]) -> None:
@@ -142,7 +147,7 @@ class BlockedPlan(StatevectorPlan):
         for (flip, imaginary), terms in groups.items():
             is_whole = 2 * len(terms) > MEASURED_AT_ONCE.bit_length() + 1
             rows.append((flip, imaginary, first, first := first + len(terms), is_whole))
-        self.paulis = PauliMasks(np.array(rows, dtype=np.int64), reads[order] >> LANE_QUBITS)
+        self.paulis = PauliMasks(np.array(rows, dtype=np.int64), reads[order] >> _LANE_QUBITS)
         self.order = np.argsort(order)[self.cone.terms]
         is_odd = np.bitwise_count(reads[order, None] & np.arange(len(NATIVE))) & 1
         self.lane_signs = signs[order, None] * (1.0 - 2.0 * is_odd)
@@ -168,7 +173,9 @@ def _units(gates: Sequence[Gate]) -> list[_Unit]:
     return units
 
 
-def _schedule(units: list[_Unit], qubits: list[int]) -> list[tuple[set[int], list[Gate]]]:
+def _schedule(
+    units: list[_Unit], qubits: list[int], size: int
+) -> list[tuple[set[int], list[Gate]]]:
     """Cut the circuit into stages, each grown by the qubits that bring in the most gates."""
     queues: dict[int, list[int]] = {qubit: [] for qubit in qubits}  # the next unit stands last
     for index in reversed(range(len(units))):
@@ -202,11 +209,11 @@ def _schedule(units: list[_Unit], qubits: list[int]) -> list[tuple[set[int], lis
         while fitting := [
             index
             for index in sorted({queue[-1] for queue in queues.values() if queue})
-            if len(active | units[index].qubits) <= BLOCK_QUBITS and is_ready(index)
+            if len(active | units[index].qubits) <= size and is_ready(index)
         ]:
             best = max(fitting, key=lambda index: gain(index, active))
             active |= units[best].qubits
             gates += [gate for index in take(best, active) for gate in units[index].gates]
         spare = [qubit for qubit in qubits if qubit not in active]
-        stages.append((active.union(spare[: BLOCK_QUBITS - len(active)]), gates))
+        stages.append((active.union(spare[: size - len(active)]), gates))
     return stages

@@ -104,7 +104,7 @@ class LightCone:
 
 
 def _joined(blocks: list[np.ndarray]) -> Floats:
-    return np.ascontiguousarray(np.hstack(blocks), np.float64)
+    return np.array(np.hstack(blocks) if len(blocks) > 1 else blocks[0], np.float64, order="C")
 
 
 _SHARED_CONE_QUBITS = 5

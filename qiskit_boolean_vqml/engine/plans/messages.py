@@ -28,7 +28,7 @@ from .pauli import add_one_qubit_gates
 from .propagation import TooLargeError
 from .schedule import NoisyRun
 
-MESSAGE_COST_PER_ENTRY = 3.0
+MESSAGE_COST_PER_ENTRY = 2.0
 _COMPILE_COST_PER_GATE = 15e3
 _MAX_NEIGHBOURS = 8
 _MAX_LAYER_GATES = 4
@@ -91,7 +91,7 @@ class MessagePlan(Plan):
         return _COMPILE_COST_PER_GATE * sum(paulis[0].bit_count() for _, paulis in self._reaches)
 
     def block_cost(self, width: int) -> float:
-        streaming = 2 * self._registers * touch_cost(self._registers, width)
+        streaming = self._registers * touch_cost(self._registers, width)
         return MESSAGE_COST_PER_ENTRY * self._entries + streaming + small_operations_cost(self.cone)
 
     def _compile(self, max_entries: float) -> None:

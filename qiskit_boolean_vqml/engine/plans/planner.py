@@ -38,6 +38,7 @@ _TRIAL_ENTRIES = 2e5
 _SLOW_BLOCK = 2e5  # from here on it pays to weigh each way of splitting a sum
 _MAX_MESSAGE_ENTRIES = 1e11
 _MAX_LOOPS = 4
+_CALLS_OF_A_LOOP = 100
 _MANY_PAULIS_PER_QUBIT = 8
 
 
@@ -86,8 +87,8 @@ class Planner:
             return together
         # One state serves any number of Paulis, and wastes no lanes on few rows.
         by_state = calls * job_cost(self._amplitude_plan(members, rows, calls), members, rows)
-        compiling = least_pauli_compile_cost(self.cone) / 4
-        if num_paulis > _MANY_PAULIS_PER_QUBIT * width and by_state < num_paulis * compiling:
+        least_parts = num_paulis / 4 if num_paulis > _MANY_PAULIS_PER_QUBIT * width else 1
+        if by_state < least_parts * least_pauli_compile_cost(self.cone):
             return together
         groups, cost = self._grouping
         blocks = calls * members * math.ceil(rows / len(WIDE))
@@ -107,10 +108,11 @@ class Planner:
         apart = sum(_PART_COST + 2 * depth * size * base ** min(size, 400) for size, _ in groups)
         good_enough = _SLOW_BLOCK
         if cost > min(2 * apart, good_enough):
-            if (shared := self._compiled_messages(min(cost, apart))) is None:
-                shared = self.sweep.compiled(_TRIAL_ENTRIES)
-            elif not self.messages.loops.any():
+            shared = self._compiled_messages(min(cost, apart))
+            if shared is not None and not self.messages.loops.any():
                 good_enough *= len(groups)
+            elif shared is None and cost > min(2 * apart, _SLOW_STEP):
+                shared = self.sweep.compiled(_TRIAL_ENTRIES)
             cost = cost if shared is None else min(cost, job_cost(shared, 1, len(WIDE)))
         if cost < min(2 * apart, good_enough):
             return together, cost
@@ -217,10 +219,12 @@ class Planner:
     def _amplitude_plan(self, members: int, rows: int, calls: float) -> Plan:
         if self.blocked is None:
             return self.statevector
+        if self.cone.inputs or self.cone.num_angles:  # such a job tends to come again, as in VQE
+            calls = max(calls, _CALLS_OF_A_LOOP)
         return min(
             self.blocked,
             self.statevector,
-            key=lambda plan: job_cost(plan, members, rows) + plan.compile_cost / max(calls, 1),
+            key=lambda plan: job_cost(plan, members, rows) + plan.compile_cost / calls,
         )
 
     def _pauli_plans(self) -> list[Plan]:

@@ -205,7 +205,7 @@ class StatevectorPlan(Plan):
         return 6e3 * len(self.cone.tape.gates) + 10 * self._table_entries
 
     def block_cost(self, width: int) -> float:
-        per_amplitude = max(3.6, 9 * touch_cost(2 * self.size, width) * width / len(WIDE))
+        per_amplitude = max(3.6, 6 * touch_cost(2 * self.size, width) * width / len(WIDE))
         return self.work * per_amplitude + small_operations_cost(self.cone)
 
     def _compile(self, max_entries: float) -> None:
