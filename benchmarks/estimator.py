@@ -15,7 +15,7 @@ from qiskit_algorithms.optimizers import SLSQP
 from qiskit_machine_learning.neural_networks import EstimatorQNN
 
 from qiskit_boolean_vqml import FastEstimator
-from qiskit_boolean_vqml.engine.plans.planner import planner_for
+from qiskit_boolean_vqml.engine.plans.planner import planner_for, plans_for
 
 from .harness import best_time, duration, ratio, table, time_once
 
@@ -60,6 +60,7 @@ def vqe(estimator: BaseEstimatorV2) -> np.ndarray:
 def compare(name: str, job: Job, target: float | None) -> tuple[str, ...]:
     def from_scratch() -> np.ndarray:
         planner_for.cache_clear()
+        plans_for.cache_clear()
         return job(FastEstimator())
 
     times, ours = [], from_scratch()

@@ -1,5 +1,6 @@
 """Timing and table helpers shared by the benchmarks."""
 
+import math
 import os
 import sys
 import time
@@ -16,10 +17,11 @@ def time_once(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def best_time(call: Callable[[], object], budget: float = 0.5) -> float:
-    """Return the shortest of at least two calls, repeating for ``budget`` seconds."""
+def best_time(call: Callable[[], object], budget: float = 0.5, slow: float = math.inf) -> float:
+    """Return the shortest of two or more calls in ``budget`` seconds, or of one ``slow`` one."""
     deadline = time.perf_counter() + budget
-    best = min(time_once(call), time_once(call))
+    if (best := time_once(call)) < slow:
+        best = min(best, time_once(call))
     while time.perf_counter() < deadline:
         best = min(best, time_once(call))
     return best

@@ -1,4 +1,4 @@
-"""The planner's choice against all three plans, and one core against two."""
+"""The planner's choice against all the plans, and one core against two."""
 
 import itertools
 import os
@@ -45,13 +45,17 @@ def time_plans(
     targets = Targets(0, rng.normal(size=(1, len(X))), np.full(len(X), 1 / len(X)))
     parameters = rng.normal(size=(1, planner.cone.num_parameters))
     chosen, times = planner.choose(1, len(X), CALLS_WHEN_BOUND), {}
-    for plan in (planner.operator, planner.sweep, planner.statevector):
+    for plan in filter(
+        None, (planner.operator, planner.sweep, planner.statevector, planner.blocked)
+    ):
         if plan.name == chosen.name or job_cost(plan, 1, len(X)) < HOPELESS * job_cost(
             chosen, 1, len(X)
         ):
             step = partial(Batch(plan.compiled(), X).loss, parameters, targets)
             step()
             times[plan.name] = best_time(step, 0.02)
+    if chosen.name not in times:  # only compiling tells what messages cost
+        times[chosen.name] = best_time(partial(Batch(chosen, X).loss, parameters, targets), 0.02)
     return chosen.name, times
 
 

@@ -17,16 +17,17 @@ class Progress:
     The job's pieces report through ``current_bar``, in the same estimated seconds on one core.
     """
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._bar = seconds, None
+    def __init__(self, seconds: float, activity: str = "Simulating") -> None:
+        self._seconds, self._activity, self._bar = seconds, activity, None
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Any:
+        """Return the bar, if this job shows its own."""
         if self._seconds < _LONG_SECONDS or current_bar.get() is not None or sys.stderr is None:
-            return
+            return None
         from tqdm import tqdm
 
         self._bar = tqdm(
-            desc=f"Simulating (about {tqdm.format_interval(self._seconds)} on one core)",
+            desc=f"{self._activity} (about {tqdm.format_interval(self._seconds)} on one core)",
             total=self._seconds * (1 + 1e-9),  # the pieces' sum may round up
             bar_format=_FORMAT,
             leave=False,
@@ -34,6 +35,7 @@ class Progress:
             mininterval=0.2 if sys.stderr.isatty() else _LOG_INTERVAL,
         )
         self._token = current_bar.set(self._bar)
+        return self._bar
 
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:

@@ -139,7 +139,8 @@ class Batch:
     ) -> float:
         plan, tasks = self.plan, self._tasks
         arguments = (self._rows, mode, targets, parameters, table)
-        losses, spare = [0.0] * len(tasks), []
+        losses = [0.0] * len(tasks)
+        spare: list[Floats] = []
 
         def run(index: int) -> None:
             try:  # touching new memory can take longer than a task's own work

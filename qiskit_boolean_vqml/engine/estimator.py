@@ -161,7 +161,8 @@ class FastEstimator(EnginePrimitive, BaseEstimatorV2):
         """Qiskit takes longer to check a pub than a small one takes to run, so recall like ones."""
         key = None
         if type(pub) is tuple and 2 <= len(pub) <= 4 and isinstance(pub[0], QuantumCircuit):
-            circuit, observables, values, own_precision = (*pub, None, None)[:4]
+            circuit, observables = pub[:2]
+            values, own_precision = (*pub[2:], None, None)[:2]
             values = () if values is None else values
             if isinstance(values, np.ndarray | list | tuple) and np.isscalar(own_precision or 0):
                 sizes = circuit.num_qubits, circuit.num_parameters, np.shape(values)
@@ -185,7 +186,7 @@ class FastEstimator(EnginePrimitive, BaseEstimatorV2):
         if not any(map(len, rows)):
             return [self._result(like, np.empty(0)) for like in likes]
         pairing = self._pairings.get(likes) or self._pairings.store(likes, _pairing(likes))
-        *terms, row_of_pair, sum_of_pair, ends = pairing
+        letters, signs, sums, row_of_pair, sum_of_pair, ends = pairing
         table, values = rows[0], np.empty(ends[-1])
         if len(pubs) > 1:
             table, merged = _distinct(as_reals(np.concatenate(rows), "parameter values"))
@@ -195,7 +196,7 @@ class FastEstimator(EnginePrimitive, BaseEstimatorV2):
             if len(inputs) < len(table):
                 chosen = (row_of_pair >= span.start) & (row_of_pair < span.stop)
             pairs = row_of_pair[chosen] - span.start, sum_of_pair[chosen]
-            values[chosen] = paired_expectations(tape, inputs, *terms, *pairs)
+            values[chosen] = paired_expectations(tape, inputs, letters, signs, sums, *pairs)
         spans = zip(likes, [0, *ends], ends, strict=False)
         return [self._result(like, values[start:stop]) for like, start, stop in spans]
 

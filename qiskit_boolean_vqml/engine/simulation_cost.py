@@ -3,7 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from .._utils.compiled.threads import num_threads
 from .._utils.limits import format_bytes
+from .plans.base import Plan, seconds_of
+from .plans.resources import split_job
 
 
 @dataclass(frozen=True)
@@ -14,7 +17,8 @@ class SimulationCost:
         plans: The names of the plans that its parts use: ``"operator"``, ``"sweep"``,
             ``"messages"``, ``"statevector"`` or ``"blocked statevector"``.
         seconds: An estimate of its time on the threads that it will use, from a count of
-            operations. It leaves out planning, and Python's fraction of a millisecond.
+            operations. It leaves out Python's fraction of a millisecond, and
+            planning unless that is slow.
         memory_bytes: The working memory of its largest part, on those threads.
     """
 
@@ -25,6 +29,16 @@ class SimulationCost:
     def __str__(self) -> str:
         plans = ", ".join(self.plans) or "nothing to run"
         return f"{plans}: about {self.seconds:,.3g} s and {format_bytes(self.memory_bytes)}"
+
+
+def forecast_cost(plan: Plan, members: int, rows: int, gradient: bool) -> SimulationCost:
+    """Return a high estimate for a plan that has yet to be compiled, compiling included."""
+    lanes, tasks, max_threads, cost = split_job(plan, members, rows)
+    threads = min(num_threads(), len(tasks), max_threads)
+    seconds = seconds_of(cost, gradient) / threads + seconds_of(plan.compile_cost, gradient=True)
+    return SimulationCost(
+        (plan.name,), seconds, int(plan.memory.bytes_needed(threads * len(lanes)))
+    )
 
 
 def total_cost(parts: Iterable[SimulationCost]) -> SimulationCost:

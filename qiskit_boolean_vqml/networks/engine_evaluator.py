@@ -9,7 +9,7 @@ from .._utils.arrays import Floats, Inputs
 from .._utils.progress import Progress
 from ..engine.cpu.losses import Targets
 from ..engine.plans.base import seconds_of
-from ..engine.simulation_cost import SimulationCost, total_cost
+from ..engine.simulation_cost import SimulationCost, forecast_cost, total_cost
 from .engine_groups import BoundGroup, DistinctRows, Quantity, RealRows, bind_group
 from .evaluator import BoundRows, Evaluator, LossAndGradient, Pullback
 from .member import MemberGroup
@@ -89,12 +89,19 @@ class _EngineRows(BoundRows):
         return sum([part.cost for part in self._parts])
 
     def simulation_cost(self, gradient: bool) -> SimulationCost:
-        passes = [gradient]
-        if gradient and not (self._is_one_member and self._parts[0].batch.fuses_loss):
-            passes.append(False)
-        return total_cost(
-            part.batch.simulation_cost(each) for each in passes for part in self._parts
-        )
+        columns, costs = np.ascontiguousarray(self._rows.T), []
+        for group in self._groups:
+            planner, rows = group.measured.planner, len(self._rows)
+            if not planner.cone.has_reals:
+                rows = min(rows, 2 ** len(planner.cone.inputs))
+            if (plan := planner.forecast(len(group), rows, self._calls)) is not None:
+                costs.append(forecast_cost(plan, len(group), rows, gradient))
+                continue
+            for part in bind_group(group, columns, self._calls, Quantity.VALUES):
+                costs.append(part.batch.simulation_cost(gradient))
+                if gradient and not (self._is_one_member and part.batch.fuses_loss):
+                    costs.append(part.batch.simulation_cost(gradient=False))
+        return total_cost(costs)
 
     @property
     def _is_one_member(self) -> bool:

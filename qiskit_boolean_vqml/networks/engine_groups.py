@@ -129,9 +129,10 @@ class DistinctRows(BoundGroup):
     """One member on the patterns of its bits that occur."""
 
     def __init__(self, group: MemberGroup, columns: Bits, calls: float, quantity: Quantity) -> None:
-        patterns, self._pattern_of_row = distinct_rows(
-            np.ascontiguousarray(columns[_bits_used(group)[0]].T)
-        )
+        patterns = np.ascontiguousarray(columns[_bits_used(group)[0]].T)
+        self._pattern_of_row = np.arange(len(patterns))
+        if len(patterns) > 1:
+            patterns, self._pattern_of_row = distinct_rows(patterns)
         super().__init__(group, patterns, calls, quantity)
 
     def add_values(self, totals: Floats, weights: Floats) -> None:

@@ -15,6 +15,7 @@ from qiskit_boolean_vqml import FastEstimator, LinearQNN, SwapNetwork
 from qiskit_boolean_vqml._utils import progress
 from qiskit_boolean_vqml._utils.compiled import threads
 from qiskit_boolean_vqml.engine.batch import Batch
+from qiskit_boolean_vqml.engine.plans.pauli import PauliPlan
 from tests.engine.test_plans import assert_matches_qiskit
 
 
@@ -105,6 +106,13 @@ def test_a_cost_is_known_without_running(monkeypatch):
     assert str(values).startswith("blocked statevector: about")
     with pytest.raises(ValueError, match="of memory"):
         deep_model(60).simulation_cost(np.zeros((1, 180), dtype=int))
+
+
+def test_a_cost_does_not_wait_for_a_plan_that_is_slow_to_compile(monkeypatch):
+    monkeypatch.delattr(PauliPlan, "_propagate")
+    qnn = LinearQNN("qrac", efficient_su2(10, reps=10), SparsePauliOp("Z" * 10))
+    X = np.random.default_rng(0).integers(2, size=(100_000, 30))
+    assert qnn.simulation_cost(X, gradient=True).plans == ("operator",)
 
 
 @pytest.mark.parametrize(("width", "num_rows"), [(16, 1), (16, 5), (9, 27)])

@@ -8,6 +8,7 @@ of a tuple.
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
@@ -21,11 +22,18 @@ LaneCount: TypeAlias = tuple[int, ...]
 
 WIDE: LaneCount = (0,) * 8
 NARROW: LaneCount = (0,)
-_FEATURES = getattr(config, "CPU_FEATURES", None)
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
+
+
+def _has_avx512() -> bool:
+    """Whether numba compiles for it."""
+    features = getattr(config, "CPU_FEATURES", None)
+    with suppress(RuntimeError):  # LLVM cannot list every processor's features
+        features = binding.get_host_cpu_features().flatten() if features is None else features
+    return "+avx512f" in (features or "")
+
+
 # As many as one of the processor's own registers holds, for loops that need all of those.
-NATIVE: LaneCount = WIDE if "+avx512f" in _FEATURES else (0,) * 4
+NATIVE: LaneCount = WIDE if _has_avx512() else (0,) * 4
 
 _DOUBLE = ir.DoubleType()
 _INT32 = ir.IntType(32)

@@ -22,6 +22,7 @@ from ..._utils.compiled.lanes import (
 
 # A gate's loop needs all of the processor's registers, so wider lanes would spill to memory.
 _NATIVE_WIDTH = len(NATIVE)
+_PAIRS_AT_ONCE = 64  # they stay in the first cache for the other lanes
 
 
 @routine
@@ -64,20 +65,29 @@ def reverse_quaternion(
     values: Registers, adjoints: Registers, state: int, size: int, flip: int, read: int, gate: int
 ) -> None:
     """Undo a one-qubit gate, and add the adjoint along the unit sphere to its quaternion."""
-    for lane in range(0, lane_count(values), _NATIVE_WIDTH):
-        _reverse_quaternion(
-            native_lanes(values, lane), native_lanes(adjoints, lane), state, size, flip, read, gate
-        )
+    step = _PAIRS_AT_ONCE if lane_count(values) > _NATIVE_WIDTH else size
+    for first in range(0, size >> 1, step):
+        last = first + step if first + step < size >> 1 else size >> 1
+        for lane in range(0, lane_count(values), _NATIVE_WIDTH):
+            part, adjoint_part = native_lanes(values, lane), native_lanes(adjoints, lane)
+            _reverse_quaternion(part, adjoint_part, state, first, last, flip, read, gate)
 
 
 @routine
 def _reverse_quaternion(
-    values: Registers, adjoints: Registers, state: int, size: int, flip: int, read: int, gate: int
+    values: Registers,
+    adjoints: Registers,
+    state: int,
+    first: int,
+    last: int,
+    flip: int,
+    read: int,
+    gate: int,
 ) -> None:
     w, x, y, z = values[gate], values[gate + 1], values[gate + 2], values[gate + 3]
     minus_x, minus_y, minus_z = -1.0 * x, -1.0 * y, -1.0 * z
     about_x = about_y = about_z = filled(values, 0.0)
-    for n in range(size >> 1):
+    for n in range(first, last):
         low = _nth_with_qubit_zero(n, read)
         i, j = state + 2 * low, state + 2 * (low ^ flip)
         ar, ai, br, bi = values[i], values[i + 1], values[j], values[j + 1]

@@ -154,7 +154,8 @@ def measure_blocks(
         for group in range(len(groups)):
             flip, lane_flip = groups[group, 0] // width, groups[group, 0] % width
             imaginary, first, last = groups[group, 1], groups[group, 2], groups[group, 3]
-            partners = as_registers(state_memory, 2 * (start ^ (flip & -size)), lanes)
+            far = flip & -size
+            partners = as_registers(state_memory, 2 * (start ^ far), lanes)
             flip, sign, is_whole = flip & size - 1, 1.0 - 2.0 * imaginary, groups[group, 4]
             if len(adjoint_memory):
                 clear(buffer, zero, size)
@@ -172,6 +173,9 @@ def measure_blocks(
                     factor *= sign
                     adjoints[i + 1 - imaginary] += factor * flip_lanes(partners[j + 1], lane_flip)
                 continue
+            if start & far & -far:  # a block and its partner add the same
+                continue
+            weight = 2.0 if far else 1.0
             for n in range(size):
                 i, j = 2 * n, 2 * (n ^ flip)
                 real = flip_lanes(partners[j], lane_flip) * state[i + imaginary]
@@ -184,4 +188,4 @@ def measure_blocks(
                     buffer[size] = buffer[reads[pauli] & size - 1]
                 else:
                     signed_sum(buffer, zero, size, reads[pauli], size)
-                sums[pauli] += buffer[size] * parity_sign(start & reads[pauli])
+                sums[pauli] += buffer[size] * (weight * parity_sign(start & reads[pauli]))

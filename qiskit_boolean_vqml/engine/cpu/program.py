@@ -1,4 +1,4 @@
-"""Straight-line programs over registers of lanes: what all three plans compile to.
+"""Straight-line programs over registers of lanes: what all plans compile to.
 
 Negative registers hold what is the same for every row (the constant 1, the weights and what
 follows from them) and are filled once by the *setup* operations. The *body* fills the others for
@@ -6,7 +6,7 @@ each block of rows. Every operation has a reverse that undoes it and carries der
 which is adjoint differentiation. A channel cannot be inverted, so it saves what it overwrites.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -116,18 +116,16 @@ class ProgramBuilder:
             self._tables[key] = self.constants(values.ravel().tolist(), shared=True)
         return self._tables[key]
 
-    def terms(
-        self, target: ArrayLike, left: ArrayLike, right: ArrayLike, scale: ArrayLike
-    ) -> tuple[int, int]:
-        """Store products of registers with their targets, and return their range."""
+    def terms(self, registers: Iterable[ArrayLike], scale: ArrayLike) -> tuple[int, int]:
+        """Store the targets, left factors and right factors of products; return their range."""
         self._scales.add(scale)
-        return self._terms.add(target, left, right)
+        return self._terms.add(*registers)
 
     def sum_of_products(
         self, target: ArrayLike, left: ArrayLike, right: ArrayLike, scale: ArrayLike
     ) -> None:
         """Set each target to the sum of scale * left * right over its entries."""
-        span = self.terms(target, left, right, scale)
+        span = self.terms((target, left, right), scale)
         if span[1] > span[0]:
             self.emit(SUM_OF_PRODUCTS, *span, shared=bool(np.asarray(target).flat[0] < 0))
 

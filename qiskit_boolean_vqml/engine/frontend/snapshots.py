@@ -87,7 +87,8 @@ def _parts(instruction: CircuitInstruction) -> list[Any]:
 
 def observables_key(observables: Any) -> Hashable:
     """Return a key that is equal only for equal observables, or None for an unusual form."""
-    kind = type(observables)
+    kind: Any = type(observables)
+    arrays: tuple[Any, ...]
     if kind is SparsePauliOp and observables.coeffs.dtype != object:
         paulis = observables.paulis
         arrays = paulis.x, paulis.z, paulis.phase, observables.coeffs

@@ -59,7 +59,7 @@ class LightCone:
         if whole_state:
             self.tape = tape.light_cone(self.support)
         else:
-            present = letters_present(self.letters).any(axis=2, keepdims=True)
+            present = letters_present(self.letters).max(axis=2, keepdims=True, initial=False)
             gates = [reach.gate_for(0) for reach in reaches(tape.gates, present)]
             self.tape = tape._replace(gates=tuple(expand_zz_rotations(gates)))
         used = {index for gate in self.tape.gates for index in gate.inputs}

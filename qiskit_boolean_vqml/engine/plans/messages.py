@@ -34,7 +34,7 @@ _MAX_NEIGHBOURS = 8
 _MAX_LAYER_GATES = 4
 _LEAST_INNER_ENTRIES = 48
 _MAX_CUT_SIZE = 1024
-_ALL_LETTERS = (True,) * 4
+_ALL_LETTERS: tuple[bool, ...] = (True,) * 4
 
 Edge: TypeAlias = tuple[int, ...]
 Cuts: TypeAlias = tuple[tuple[Edge, int], ...]
@@ -87,7 +87,7 @@ class MessagePlan(Plan):
         return MemoryUse(self._registers, 40 * self._table_entries)
 
     @cached_property
-    def compile_cost(self) -> float:  # type: ignore[override]
+    def compile_cost(self) -> float:
         return _COMPILE_COST_PER_GATE * sum(paulis[0].bit_count() for _, paulis in self._reaches)
 
     def block_cost(self, width: int) -> float:
@@ -266,7 +266,7 @@ class _Network:
         if cores not in self._tables:
             outer, inner = _halves(cores)
             offsets = outer.indices * np.array(inner.shape)[:, None]
-            span = builder.terms(*inner.indices, inner.scales)
+            span = builder.terms(inner.indices, inner.scales)
             self._tables[cores] = offsets, outer.scales, span, outer.shape[0] * inner.shape[0]
         offsets, scales, span, size = self._tables[cores]
         result = self._tensors[left, right, cores] = builder.allocate(size)
@@ -274,7 +274,7 @@ class _Network:
             raise TooLargeError
         starts = offsets + np.array([[result], [left], [right]])
         builder.emit(CLEAR, result, result + size)
-        builder.emit(CONTRACT, *builder.terms(*starts, scales), *span)
+        builder.emit(CONTRACT, *builder.terms(starts, scales), *span)
         return result
 
 

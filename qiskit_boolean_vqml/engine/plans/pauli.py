@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._utils.arrays import Bits, Indices
 from ..._utils.compiled.lanes import WIDE
+from ..._utils.progress import Progress
 from ..cpu.entry_points import Contraction, run_operator
 from ..cpu.program import (
     MULTIPLY,
@@ -22,7 +23,7 @@ from ..cpu.program import (
 )
 from ..frontend.product import QubitFactor, split_leading, split_product_state
 from ..frontend.tape import BLOCH_VECTOR, CHANNEL, PLANE, ROTATION, Gate
-from .base import MemoryUse, Plan, small_operations_cost, small_registers, touch_cost
+from .base import MemoryUse, Plan, seconds_of, small_operations_cost, small_registers, touch_cost
 from .contraction import contraction_order, plan_contraction, row_codes
 from .light_cone import LightCone
 from .propagation import (
@@ -53,7 +54,11 @@ class PauliPlan(Plan):
         return self.schedule.estimate()
 
     def _propagate(self, max_entries: float, given: frozenset[int] = frozenset()) -> Propagation:
-        propagation = Propagation(self.schedule, max_entries, given)
+        seconds = seconds_of(self.compile_cost, gradient=True) if max_entries == math.inf else 0.0
+        with Progress(seconds, "Planning") as bar:
+            step = seconds / (len(self.schedule.events) or 1)
+            after_event = None if bar is None else partial(bar.update, step)
+            propagation = Propagation(self.schedule, max_entries, given, after_event)
         self.size, self._effort = propagation.size, propagation.effort
         return propagation
 

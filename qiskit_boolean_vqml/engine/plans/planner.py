@@ -1,4 +1,4 @@
-"""Picks the cheapest plan for a job, counting the cost of compiling it.
+"""Picks the cheapest plans for a job, counting the cost of compiling it.
 
 The choice depends on the job alone, never on what ran before, so that a seeded run rounds the
 same way in every process.
@@ -17,7 +17,13 @@ from .base import Plan
 from .blocked import BlockedPlan
 from .light_cone import LightCone, MeasuredTape, group_by_cone
 from .messages import MESSAGE_COST_PER_ENTRY, MessagePlan
-from .pauli import PAULI_COMPILE_COST_PER_ENTRY, OperatorPlan, SweepPlan, least_pauli_compile_cost
+from .pauli import (
+    PAULI_COMPILE_COST_PER_ENTRY,
+    OperatorPlan,
+    PauliPlan,
+    SweepPlan,
+    least_pauli_compile_cost,
+)
 from .phases import MAX_PHASE_QUBITS, PhasePlan
 from .resources import job_cost
 from .statevector import StatevectorPlan
@@ -38,7 +44,9 @@ _TRIAL_ENTRIES = 2e5
 _SLOW_BLOCK = 2e5  # from here on it pays to weigh each way of splitting a sum
 _MAX_MESSAGE_ENTRIES = 1e11
 _MAX_LOOPS = 4
-_CALLS_OF_A_LOOP = 100
+_FEW_CALLS, _CALLS_OF_A_LOOP = 10, 100
+_SLOW_COMPILE = 2e9
+_WORTH_NEW_KERNELS = 3e7  # numba compiles them when they are first used
 _MANY_PAULIS_PER_QUBIT = 8
 
 
@@ -171,31 +179,57 @@ class Planner:
         degrees = Counter(qubit for edge in edges for qubit in edge)
         return bool(edges) and (max(degrees.values()) > 2 or len(edges) >= len(degrees))
 
+    def forecast(self, members: int, rows: int, calls: float) -> Plan | None:
+        """Return the plan that a job is likely to get, uncompiled, if compiling it is slow."""
+        likely = self._candidates(members, rows, self._calls(members, rows, calls), False)[1]
+        is_slow = isinstance(likely, PauliPlan) and likely.compile_cost > _SLOW_COMPILE
+        return likely if is_slow and job_cost(likely, members, rows) < math.inf else None
+
+    def _calls(self, members: int, rows: int, calls: float) -> float:
+        """A long job is not made to wait for a plan that only a few more calls would repay."""
+        if not 1 < calls <= _FEW_CALLS or job_cost(self.statevector, members, rows) < _SLOW_COMPILE:
+            return calls
+        return (
+            1
+            if self._candidates(members, rows, calls, False)[1].compile_cost > _SLOW_COMPILE
+            else calls
+        )
+
+    def _candidates(
+        self, members: int, rows: int, calls: float, per_row: bool
+    ) -> tuple[list[Plan], Plan]:
+        """Return the plans worth a look, and the best as far as estimates tell."""
+
+        def in_all(plan: Plan) -> float:
+            return calls * job_cost(plan, members, rows) + plan.compile_cost
+
+        plans = [self._amplitude_plan(members, rows, calls)]
+        least = least_pauli_compile_cost(self.cone)
+        if calls * job_cost(plans[0], members, rows) > least:
+            plans += [self.sweep] if per_row else self._pauli_plans()
+        likely = min(plans, key=in_all)
+        is_wide = self.statevector.num_qubits > _ALWAYS_TOGETHER_QUBITS
+        if is_wide and (cost := in_all(likely)) > least and self._has_branches_or_loops:
+            blocks = calls * members * math.ceil(max(rows, 1) / len(WIDE))
+            is_worthwhile = cost > self.messages.compile_cost
+            passing = self._compiled_messages(cost / blocks) if is_worthwhile else None
+            if passing is not None and calls * job_cost(passing, members, rows) < cost:
+                likely = passing
+        return plans, likely
+
     def _choose(self, members: int, rows: int, calls: float = 1, per_row: bool = False) -> Plan:
         """Return a compiled plan for a job that will be run about ``calls`` times.
 
         With ``per_row`` the plan must give each row's own gradient.
         """
+        calls = self._calls(members, rows, calls)
 
         def running(plan: Plan) -> float:
             return calls * job_cost(plan, members, rows)
 
-        plans = [self._amplitude_plan(members, rows, calls)]
+        plans, likely = self._candidates(members, rows, calls, per_row)
         least = least_pauli_compile_cost(self.cone)
-        if running(plans[0]) > least:
-            plans += [self.sweep] if per_row else self._pauli_plans()
-        likely = min(plans, key=lambda plan: running(plan) + plan.compile_cost)
         blocks = calls * members * math.ceil(max(rows, 1) / len(WIDE))
-        if self.statevector.num_qubits > _ALWAYS_TOGETHER_QUBITS:
-            in_all = running(likely) + likely.compile_cost
-            if (
-                in_all > least
-                and self._has_branches_or_loops
-                and in_all > self.messages.compile_cost
-            ):
-                passing = self._compiled_messages(in_all / blocks)
-                if passing is not None and running(passing) < in_all:
-                    likely = passing
         best = likely.compiled() if running(likely) < math.inf else None
         for plan in plans[1:]:
             to_beat = math.inf if best is None else running(best)
@@ -219,13 +253,10 @@ class Planner:
     def _amplitude_plan(self, members: int, rows: int, calls: float) -> Plan:
         if self.blocked is None:
             return self.statevector
-        if self.cone.inputs or self.cone.num_angles:  # such a job tends to come again, as in VQE
+        if self.cone.inputs and not self.cone.num_angles:  # an estimator's, so likely a loop's
             calls = max(calls, _CALLS_OF_A_LOOP)
-        return min(
-            self.blocked,
-            self.statevector,
-            key=lambda plan: job_cost(plan, members, rows) + plan.compile_cost / calls,
-        )
+        saved = job_cost(self.statevector, members, rows) - job_cost(self.blocked, members, rows)
+        return self.statevector if saved * calls <= _WORTH_NEW_KERNELS else self.blocked
 
     def _pauli_plans(self) -> list[Plan]:
         return [self.sweep] if self.operator is None else [self.sweep, self.operator]

@@ -7,7 +7,7 @@ circuits small: terms that have passed through are then one running sum.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -152,10 +152,15 @@ class Propagation:
         schedule: What to propagate.
         max_entries: Past this many table entries, ``TooLargeError`` is raised.
         given_identity: The qubits whose Bloch vector's identity component need not be 1.
+        after_event: Told of the progress.
     """
 
     def __init__(
-        self, schedule: Schedule, max_entries: float, given_identity: frozenset[int] = frozenset()
+        self,
+        schedule: Schedule,
+        max_entries: float,
+        given_identity: frozenset[int] = frozenset(),
+        after_event: Callable[[], object] | None = None,
     ) -> None:
         self.steps: list[Step] = []
         self.effort = 0.0  # the least max_entries that would have been enough
@@ -182,6 +187,8 @@ class Propagation:
             # Strings that stand still take time too, which a trial compilation must not ignore.
             scanned += len(self._keys) * (8 if self._keys.dtype == object else 1)
             self._spend(scanned / _SCANS_PER_ENTRY)
+            if after_event is not None:
+                after_event()
         self._apply_scales(np.ones(len(self._keys), dtype=bool))
 
     @property
