@@ -45,6 +45,7 @@ from .networks.measured_spectrum import measured_spectrum as measured_spectrum
 from .networks.measured_spectrum import measured_spectrum_pubs as measured_spectrum_pubs
 from .networks.objective import Objective as Objective
 from .networks.observables import TrainableObservable as TrainableObservable
+from .runtime.connection import SessionExpiredError as SessionExpiredError
 from .runtime.cost import BudgetExceededError as BudgetExceededError
 from .runtime.cost import Cost as Cost
 from .runtime.modes import runtime_batch as runtime_batch

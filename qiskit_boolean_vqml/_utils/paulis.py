@@ -5,6 +5,7 @@ qubit q as its base-4 digit q.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from qiskit.quantum_info import PauliList, SparseObservable
@@ -72,6 +73,57 @@ def distinct_strings(letters: Bits) -> tuple[Bits, Indices]:
 
 def _from_digits(digits: np.ndarray) -> Bits:
     return digits[:, 0::2] | digits[:, 1::2] << 1
+
+
+def pauli_masks(letters: Bits) -> list[tuple[int, int]]:
+    """Return each string as two masks: the qubits with an X part, and those with a Z part."""
+    parts = np.packbits([(letters == X) | (letters == Y), letters >= Y], axis=2, bitorder="little")
+    x, z = ([int.from_bytes(row, "little") for row in part] for part in parts)
+    return list(zip(x, z, strict=True))
+
+
+def group_by_basis(letters: Bits) -> tuple[Bits, Indices]:
+    """Put each string, the longest first, into the first measurement basis that can read it.
+
+    Returns:
+        The bases' letters, and each string's basis. Neither may be edited.
+    """
+    return _group_by_basis(letters.tobytes(), letters.shape)
+
+
+@lru_cache(256)
+def _group_by_basis(data: bytes, shape: tuple[int, ...]) -> tuple[Bits, Indices]:
+    letters = np.frombuffer(data, np.uint8).reshape(shape)
+    masks, basis_of = pauli_masks(letters), np.empty(len(letters), dtype=np.int64)
+    lengths = np.count_nonzero(letters, axis=1).tolist()
+    bases: list[tuple[int, int]] = []
+    for term in sorted(range(len(masks)), key=lambda term: (-lengths[term], masks[term])):
+        x, z = masks[term]
+        fits = (
+            i for i, (bx, bz) in enumerate(bases) if not (x | z) & (bx | bz) & (x ^ bx | z ^ bz)
+        )
+        basis_of[term] = index = next(fits, len(bases))
+        if index == len(bases):
+            bases.append((0, 0))
+        bases[index] = bases[index][0] | x, bases[index][1] | z
+    joined = np.zeros((len(bases), shape[1]), dtype=np.uint8)
+    np.maximum.at(joined, basis_of, letters)
+    return joined, basis_of
+
+
+def correlated_pairs(letters: Bits, cones: Sequence[int]) -> tuple[Indices, Indices]:
+    """Return the ordered pairs of strings that share a basis and whose light cones meet."""
+    bases, basis_of = group_by_basis(letters)
+    pairs = [
+        (first, second)
+        for basis in range(len(bases))
+        for terms in [np.flatnonzero(basis_of == basis).tolist()]
+        for first in terms
+        for second in terms
+        if cones[first] & cones[second]
+    ]
+    first, second = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
+    return first, second
 
 
 def sparse_terms(observables: Sequence[SparseObservable]) -> tuple[Bits, np.ndarray, Floats]:

@@ -5,6 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -25,6 +26,8 @@ from ..learning.splitting import as_groups, replicate_groups
 from ..library import EmbeddingLike, as_embedding
 from ..networks.base import QNN
 from ..networks.execution import ENGINE, Execution, HasExecutionOptions
+from ..networks.pubs.evaluator import PubRows
+from ..runtime.cost import Cost
 from .effects import Explanation, explanation_of
 from .encoding.encoder import BitEncoder
 from .encoding.scaling import range_for
@@ -72,6 +75,8 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         estimator: Any = None,
         pass_manager: PassManager | None = None,
         precision: float | None = None,
+        shots: int | None = None,
+        seconds: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -84,6 +89,8 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         self.estimator = estimator
         self.pass_manager = pass_manager
         self.precision = precision
+        self.shots = shots
+        self.seconds = seconds
         self.random_state = random_state
         self.n_jobs = n_jobs
 
@@ -142,23 +149,50 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         *,
         pass_manager: PassManager | None = None,
         precision: float | None = None,
+        shots: int | None = None,
+        seconds: float | None = None,
     ) -> Self:
         """Return a copy whose circuits run elsewhere.
+
+        On a device with no precision and no budget, a prediction spends only the shots that its
+        answer needs.
 
         Args:
             estimator: An Estimator V2, a backend, a ``Session``, a ``Batch``, or None for the
                 engine.
             pass_manager: Transpiles the fitted circuits, for an estimator that needs ISA circuits.
             precision: The standard error to ask for each of their Paulis.
+            shots: In place of a precision, the most shots that each call spends on a device.
+            seconds: The same, in QPU time.
 
         Returns:
             The copy, which shares what was fitted.
         """
+        options = {
+            "pass_manager": pass_manager,
+            "precision": precision,
+            "shots": shots,
+            "seconds": seconds,
+        }
         moved = copy.copy(self)
-        moved.set_params(estimator=estimator, pass_manager=pass_manager, precision=precision)
+        moved.set_params(estimator=estimator, **options)
         if self.__sklearn_is_fitted__():
-            moved.qnn_ = self._qnn.on(estimator, pass_manager=pass_manager, precision=precision)
+            moved.qnn_ = self._qnn.on(estimator, **options)  # type: ignore[arg-type]
         return moved
+
+    def plan(self, X: Any) -> Cost:
+        """Return what a prediction would cost on its device, without running it.
+
+        Args:
+            X: A table, shaped (rows, columns).
+
+        Returns:
+            The :class:`Cost`, without what a journal already holds.
+
+        Raises:
+            ValueError: If it is not on a backend, a ``PackingEstimator`` or its twin.
+        """
+        return self._on_device(X).cost(self.weights_, gradient=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as one JSON file, which :func:`load` reads.
@@ -306,6 +340,7 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         ones = np.ones(targets.shape[1])
         self.encoder_, self.qnn_, self.weights_ = fit.encoder or encoder, fit.qnn, fit.weights
         self.output_scale_ = ones * fit.scale * scale
+        self._target_scale = ones * scale
         self.output_offset_ = ones * fit.offset * scale + offset
         self.link_ = fit.link and fit.link.rescaled(
             np.asarray(scale).item(), np.asarray(offset).item()
@@ -356,18 +391,43 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
             for start in range(0, num_rows, _BLOCK_ROWS):
                 rows = slice(start, start + _BLOCK_ROWS)
                 values[rows] = self.qnn_.forward(self.encode(_take_rows(X, rows)), self.weights_)
+        elif self.qnn_.execution.is_device:
+            values = self._on_device(X).values(self.weights_)
         else:
             values = self.qnn_.forward(self.encode(X), self.weights_)
         values *= self.output_scale_
         values += self.output_offset_
         return self.link_(values) if self.link_ else values
 
+    def _on_device(self, X: Any) -> PubRows:
+        """Prepare rows with the errors that their answers can bear, unless a precision is set."""
+        bits, qnn, tolerance = self.encode(X), self.qnn_, None
+        execution = qnn.execution
+        if execution.is_device and qnn.precision is None and len(bits):
+            scores = np.zeros((len(bits), qnn.num_outputs))
+            with suppress(ValueError):  # the engine cannot run every circuit that a device can
+                scores = (
+                    qnn.on(None).forward(bits, self.weights_) * self.output_scale_
+                    + self.output_offset_
+                )
+            if execution.budget or not execution.primitive.settings.has_precision:
+                tolerance = self._tolerance(scores, bool(execution.budget))
+                tolerance = tolerance / np.maximum(np.abs(self.output_scale_), 1e-100)
+        return qnn.on_rows(bits, tolerance)
+
+    def _tolerance(self, scores: Floats, has_budget: bool) -> Floats:
+        """Return the standard error that each score can bear, given about what it is."""
+        raise NotImplementedError
+
     def _decisions(self, X: Any, return_std: bool) -> Floats | tuple[Floats, Floats]:
         """Return the outputs, and their standard errors if asked; flat if there is one output."""
         if not return_std:
             return _flat(self._outputs(X))
         check_is_fitted(self)
-        values, errors = self.qnn_.forward(self.encode(X), self.weights_, return_std=True)
+        rows = (
+            self._on_device(X) if self.qnn_.execution.is_device else self.qnn_.bind(self.encode(X))
+        )
+        values, errors = rows.values_and_errors(self.weights_)
         values, errors = (
             values * self.output_scale_ + self.output_offset_,
             errors * np.abs(self.output_scale_),

@@ -20,6 +20,9 @@ from ..networks.base import QNN
 from .base import BooleanEstimator, check_num_outputs
 from .encoding.encoder import BitEncoder
 
+# On a device: about 0.02 of probability at a tie, and a label that is five errors from changing.
+_LOGIT_TOLERANCE, _MARGIN_IN_ERRORS = 0.08, 5
+
 
 class BooleanClassifier(ClassifierMixin, BooleanEstimator):
     """Predicts labels from bits, categories or numbers, with quantum circuits.
@@ -53,6 +56,8 @@ class BooleanClassifier(ClassifierMixin, BooleanEstimator):
         estimator: Any = None,
         pass_manager: PassManager | None = None,
         precision: float | None = None,
+        shots: int | None = None,
+        seconds: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -66,6 +71,8 @@ class BooleanClassifier(ClassifierMixin, BooleanEstimator):
             estimator=estimator,
             pass_manager=pass_manager,
             precision=precision,
+            shots=shots,
+            seconds=seconds,
             random_state=random_state,
             n_jobs=n_jobs,
         )
@@ -159,6 +166,16 @@ class BooleanClassifier(ClassifierMixin, BooleanEstimator):
         # Adding one function to every class's score changes no probability.
         common = sum(spectra[1:], spectra[0]) / len(spectra)
         return [spectrum - common for spectrum in spectra], classes, "class's logit"
+
+    def _tolerance(self, scores: Floats, has_budget: bool) -> Floats:
+        """A logit may be the less certain the further it is from changing the label."""
+        if has_budget:
+            return np.ones_like(scores)
+        if scores.shape[1] == 1:
+            return _LOGIT_TOLERANCE + np.abs(scores) / _MARGIN_IN_ERRORS
+        second, first = np.hsplit(np.sort(scores, axis=1)[:, -2:], 2)
+        margins = np.where(scores == first, first - second, first - scores)
+        return (_LOGIT_TOLERANCE + margins / _MARGIN_IN_ERRORS) / np.sqrt(2)
 
     def _class_weights(self, classes: np.ndarray, indices: Indices, weights: Floats) -> Floats:
         if self.class_weight is None:

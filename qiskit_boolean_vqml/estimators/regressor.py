@@ -18,6 +18,8 @@ from .base import BooleanEstimator, check_num_outputs
 _WILD_GAP, _WILD_ROWS, _MIN_ROWS_FOR_WILD = 5, 0.02, 20
 _VAST_GAP, _VAST_ROWS, _MIN_ROWS_FOR_VAST = 50, 0.2, 6
 _WILD_VARIANCE = 0.1
+# On a device, in standard deviations of the target. Its square is the R² that shots cost.
+_TOLERANCE, _FLATTEST_LINK = 0.035, 0.25
 
 
 class WildTargetWarning(UserWarning):
@@ -42,6 +44,9 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
             a backend, a ``Session`` or a ``Batch``. The default is the exact engine.
         pass_manager: Transpiles the circuits, for an estimator that needs ISA circuits.
         precision: The standard error to ask of the estimator for each Pauli.
+        shots: In place of a precision, the most shots that each call spends on a device. With no
+            precision or budget, a prediction there spends only what its answer needs.
+        seconds: The same, in QPU time.
         random_state: Fixes the result.
         n_jobs: The number of joblib workers for validation folds. It never changes the result.
 
@@ -143,6 +148,12 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
     ) -> tuple[list[FourierSpectrum], list[Any], str]:
         names = ["prediction"] if len(spectra) == 1 else [f"y{i}" for i in range(len(spectra))]
         return spectra, names, "prediction before the link" if self.link_ else "prediction"
+
+    def _tolerance(self, scores: Floats, has_budget: bool) -> Floats:
+        """An error matters less where the link is flat."""
+        steepness = self.link_.derivative(scores) if self.link_ else np.ones_like(scores)
+        scale = np.maximum(np.abs(getattr(self, "_target_scale", self.output_scale_)), 1e-100)
+        return _TOLERANCE * scale / np.maximum(steepness, _FLATTEST_LINK)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -19,9 +19,17 @@ from .encoding.encoder import BitEncoder
 from .encoding.scales import SCALE_KINDS, Scale
 from .encoding.scaling import Scaling
 
-# These describe the fit and change no prediction, so a file need not have them.
-_RECORDS = ("embedding_", "solver_", "history_", "n_iter_", "validation_error_", "_stabilities")
-_LIVE_OPTIONS = {"estimator", "pass_manager", "precision"}
+# These describe the fit and change no exact prediction, so a file need not have them.
+_RECORDS = (
+    "embedding_",
+    "solver_",
+    "history_",
+    "n_iter_",
+    "validation_error_",
+    "_stabilities",
+    "_target_scale",
+)
+_LIVE_OPTIONS = {"estimator", "pass_manager", "precision", "shots", "seconds"}
 
 
 def store_estimator(model: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, Literal, Self, overload
+from typing import Any, Literal, Self, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +18,7 @@ from .._utils.limits import check_memory
 from ..engine.simulation_cost import SimulationCost
 from ..fourier.spectrum import FourierSpectrum
 from ..fourier.terms import as_term
+from ..runtime.cost import Cost
 from . import spectra
 from .engine_evaluator import CALLS_WHEN_ASKED, CALLS_WHEN_BOUND, EngineEvaluator
 from .engine_groups import Quantity
@@ -27,8 +28,8 @@ from .fisher import fisher_informations
 from .input_gradients import AdjointInputs, InputGradients, ShiftedInputs, with_input_shifts
 from .losses import Loss
 from .member import Immutable, Member, MemberGroup, group_members, groups_feeding
-from .objective import Objective, ShotNoise, as_targets
-from .pubs.evaluator import PubEvaluator
+from .objective import Objective, as_targets
+from .pubs.evaluator import PubEvaluator, PubRows
 
 _INITIAL_COEFFICIENT_SPREAD = 0.1
 
@@ -154,7 +155,8 @@ class QNN(Immutable):
     @property
     def is_noisy(self) -> bool:
         """Whether its estimator samples, so that repeating a call can give another result."""
-        return not self.execution.is_engine and self.execution.is_sampled
+        is_sampled = not self.execution.is_engine and self.execution.is_sampled
+        return is_sampled and not cast(PubEvaluator, self.evaluator).reuses_results
 
     @cached_property
     def groups(self) -> list[MemberGroup]:
@@ -166,6 +168,8 @@ class QNN(Immutable):
 
     @cached_property
     def _simulated(self) -> list[MemberGroup]:
+        if self.execution.is_twin:
+            return cast(Any, self.evaluator).simulated()
         return self.execution.simulated(self.groups)
 
     @cached_property
@@ -176,6 +180,10 @@ class QNN(Immutable):
         """
         if self.execution.is_engine:
             return EngineEvaluator(self._simulated, self.num_outputs, self.num_weights)
+        if self.execution.is_twin:
+            from .twin import TwinEvaluator  # it loads Runtime and Aer
+
+            return TwinEvaluator(self.groups, self.num_outputs, self.num_weights, self.execution)
         return PubEvaluator(self.groups, self.num_outputs, self.num_weights, self.execution)
 
     def on(
@@ -184,6 +192,8 @@ class QNN(Immutable):
         *,
         pass_manager: PassManager | None = None,
         precision: float | None = None,
+        shots: int | None = None,
+        seconds: float | None = None,
     ) -> Self:
         """Return a copy that runs elsewhere.
 
@@ -192,14 +202,27 @@ class QNN(Immutable):
                 engine.
             pass_manager: Transpiles the circuits, for an estimator that needs ISA circuits.
             precision: The standard error to ask for each Pauli; by default the estimator's own.
+            shots: In place of a precision, the most shots that each call spends on a device,
+                mitigation included. They go where they lower the mean squared error most.
+            seconds: The same, in QPU time.
 
         Returns:
             The copy, which shares this one's circuits.
 
         Raises:
             TypeError: If ``estimator`` is none of those.
+            ValueError: If a budget is given with a precision, or for what is no device.
         """
-        return self.with_execution(Execution(estimator, pass_manager, precision))
+        return self.with_execution(Execution(estimator, pass_manager, precision, shots, seconds))
+
+    def freezing(self, frozen: NDArray[np.bool_]) -> Self:
+        """Return it for a run in which some weights never change, which can save circuits.
+
+        :meta private:
+        """
+        if not isinstance(self.evaluator, PubEvaluator) or not frozen.any():
+            return self
+        return self._with(groups=self.groups, evaluator=self.evaluator.freezing(frozen))
 
     def with_execution(self, execution: Execution) -> Self:
         """Return it as it runs there.
@@ -320,7 +343,9 @@ class QNN(Immutable):
     @cached_property
     def _variances(self) -> Evaluator:
         sizes = self.num_outputs, self.num_weights
-        return EngineEvaluator(self._simulated, *sizes, Quantity.VARIANCES)
+        twin: Any = self.execution.is_twin and self.evaluator
+        groups = twin.simulated(Quantity.VARIANCES) if twin else self._simulated
+        return EngineEvaluator(groups, *sizes, Quantity.VARIANCES)
 
     def fisher_information(
         self, X: ArrayLike, weights: ArrayLike | None, sample_weight: ArrayLike | None = None
@@ -385,7 +410,7 @@ class QNN(Immutable):
                 each row's loss, or those and their derivatives.
             sample_weight: The weight of each row in the mean.
             shots: Adds ``variance / shots`` to each squared error, which makes it the error to
-                expect with that many shots a circuit.
+                expect with that many shots a circuit. A device's twin adds its own by default.
 
         Returns:
             The :class:`Objective`.
@@ -402,8 +427,8 @@ class QNN(Immutable):
                 f"shots needs loss='squared_error', got {loss!r}: only its expected value follows "
                 "from the mean and the variance."
             )
-        shot_noise = ShotNoise(self._variances, as_count(shots, "shots"))
-        return Objective(self, rows, targets, shot_noise)
+        per_circuit = self._variances, as_count(shots, "shots")
+        return Objective(self, rows, targets, per_circuit)
 
     def simulation_cost(self, X: ArrayLike, *, gradient: bool = False) -> SimulationCost:
         """Plan a job on the engine, without running it.
@@ -489,9 +514,36 @@ class QNN(Immutable):
         rows, checked = self.as_rows(X), as_weights(weights, self.num_weights)
         logical = PubEvaluator(self.groups, self.num_outputs, self.num_weights, None)
         pubs = [
-            pub for group in logical.bind(rows).bindings for pub in group.pubs(checked, gradient)
+            pub
+            for group in PubRows(logical, rows).bindings
+            for pub in group.pubs(checked, gradient)
         ]
         return [EstimatorPub.coerce(pub, self.precision) for pub in pubs]
+
+    def plan(self, X: ArrayLike, weights: ArrayLike | None, *, gradient: bool = False) -> Cost:
+        """Return what a prediction or a gradient would cost on its device, without running it.
+
+        Args:
+            X: Rows of 0/1, shaped (rows, inputs).
+            weights: Shaped (weights,).
+            gradient: Whether to include the parameter shifts.
+
+        Returns:
+            The :class:`Cost`, without what a journal already holds.
+
+        Raises:
+            ValueError: If it is not on a backend, a ``PackingEstimator`` or its twin.
+        """
+        return self.on_rows(X).cost(as_weights(weights, self.num_weights), gradient)
+
+    def on_rows(self, X: ArrayLike, tolerance: Floats | None = None) -> PubRows:
+        """Prepare rows for its device, perhaps with the standard errors that will do.
+
+        :meta private:
+        """
+        if not self.execution.is_device:
+            raise ValueError("Only work on a device has a cost. Call .on(backend) first.")
+        return PubRows(cast(PubEvaluator, self.evaluator), self.as_rows(X), tolerance)
 
     def initial_weights(self, seed: Seed = None) -> Floats:
         """Return uniform random angles and small random coefficients.

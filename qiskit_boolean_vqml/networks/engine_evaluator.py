@@ -156,7 +156,7 @@ class _EngineRows(BoundRows):
         return self.values(weights), pullback
 
     def loss_function(self, targets: Targets) -> LossAndGradient:
-        if self._is_one_member:
+        if self._is_one_member and self._groups[0].gains is None:
             columns = np.ascontiguousarray(self._rows.T)
             first = self._groups[0]
             if first.measured.planner.cone.has_reals:

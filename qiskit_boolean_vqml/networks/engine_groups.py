@@ -92,12 +92,13 @@ class BoundGroup(ABC):
         """Add the gradient of a loss that has these derivatives."""
         parameters, indices = self.group.parameters(weights), self.group.weight_indices
         by_parameter = self.batch.pullback(parameters, self._cotangent_by_pattern(cotangent))
-        gradient[indices] += by_parameter[:, : indices.shape[1]]
+        gradient[indices] += self.group.with_gains(by_parameter[:, : indices.shape[1]])
 
     def add_jacobian(self, jacobian: Floats, weights: Floats) -> None:
         """Add to a (rows, outputs, weights) Jacobian."""
         group = self.group
         by_pattern = self.batch.jacobian(group.parameters(weights), group.trains_coefficients)
+        by_pattern = group.with_gains(by_pattern)
         for member, indices in enumerate(group.weight_indices):
             patterns = self._patterns_of_rows(member)
             is_run = (

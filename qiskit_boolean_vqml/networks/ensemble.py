@@ -63,10 +63,11 @@ class EnsembleQNN(QNN):
                 wired.append(leaf._with(outputs=mapped, weight_slice=weights))
         self._members, self.num_weights = tuple(wired), start
         self.execution = first = given[0].execution
-        if not all(first.is_for(m.estimator, m.pass_manager, m.precision) for m in given):
+        if not all(first.is_for(*m.execution.settings) for m in given):
             raise ValueError(
-                "members must all run in the same place, but their estimators, pass managers or "
-                "precisions differ. Build them without, and call .on(estimator) on the ensemble."
+                "members must all run in the same place, but their estimators, pass managers, "
+                "precisions or budgets differ. Build them without, and call .on(estimator) on the "
+                "ensemble."
             )
 
     @property

@@ -9,6 +9,8 @@ from ..engine.cpu.losses import Targets
 
 Pullback: TypeAlias = Callable[[Floats], Floats]
 LossAndGradient: TypeAlias = Callable[[Floats], tuple[float, Floats]]
+# From weights to the outputs' variances, and the pullback of those.
+ShotNoise: TypeAlias = Callable[[Floats], tuple[Floats, Pullback]]
 
 
 class BoundRows(ABC):
@@ -81,6 +83,10 @@ class Evaluator(ABC):
     @abstractmethod
     def bind(self, rows: Inputs) -> BoundRows:
         """Prepare checked input rows; there may be none."""
+
+    def shot_noise(self, rows: Inputs) -> ShotNoise | None:
+        """Return what predicts the variances of a device's outputs, if these are its means."""
+        return None
 
     def values(self, rows: Inputs, weights: Floats) -> Floats:
         """Return the outputs for rows that are evaluated only once."""

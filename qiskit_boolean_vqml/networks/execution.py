@@ -23,6 +23,7 @@ from .._utils.arrays import Bits
 from .._utils.checks import as_reals, fixed_seed
 from .._utils.circuits import flattened, for_transpiling
 from ..engine.estimator import FastEstimator
+from ..runtime.cost import Budget
 from .member import MemberGroup
 from .simulators import check_same_meaning
 
@@ -42,11 +43,15 @@ class Execution:
         estimator: An Estimator V2, a backend, a ``Session``, a ``Batch``, or None for the engine.
         pass_manager: What transpiles the circuits, in place of the estimator's default.
         precision: The standard error to ask for each Pauli; by default the estimator's own.
+        shots: The most shots that one call may spend on a device.
+        seconds: The most QPU time, likewise.
     """
 
     estimator: Any = None
     pass_manager: PassManager | None = None
     precision: float | None = None
+    shots: int | None = None
+    seconds: float | None = None
 
     def __post_init__(self) -> None:
         if self.precision is not None and not 0 <= self.precision < math.inf:
@@ -59,11 +64,45 @@ class Execution:
             )
         if self.estimator is not None:
             _ = self.primitive  # so that a wrong estimator is refused here
+        if self.budget and self.precision is not None:
+            raise ValueError("precision and a budget of shots or seconds conflict. Give only one.")
+        if self.budget and not self.is_device:
+            raise ValueError(
+                "shots and seconds need a backend, a Session, a Batch, a PackingEstimator or its "
+                f"twin, got {self.estimator!r:.100}. For any other estimator, pass precision."
+            )
 
-    def is_for(self, estimator: Any, pass_manager: Any, precision: float | None) -> bool:
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        """Its fields, in order."""
+        return self.estimator, self.pass_manager, self.precision, self.shots, self.seconds
+
+    def is_for(
+        self,
+        estimator: Any,
+        pass_manager: Any,
+        precision: float | None,
+        shots: int | None = None,
+        seconds: float | None = None,
+    ) -> bool:
         """Tell whether these settings are its own."""
         is_same = estimator is self.estimator and pass_manager is self.pass_manager
-        return is_same and precision == self.precision
+        return is_same and (precision, shots, seconds) == self.settings[2:]
+
+    @property
+    def budget(self) -> Budget | None:
+        """The most that one call may spend, if there is a limit."""
+        return Budget(self.shots, self.seconds) or None
+
+    @property
+    def is_device(self) -> bool:
+        """Whether it is a ``PackingEstimator`` or its twin, which take requests for pubs."""
+        return self.estimator is not None and getattr(self.primitive, "takes_requests", False)
+
+    @property
+    def is_twin(self) -> bool:
+        """Whether it predicts a device."""
+        return self.is_device and isinstance(self.primitive, FastEstimator)
 
     @property
     def is_engine(self) -> bool:
@@ -87,7 +126,7 @@ class Execution:
         return moved
 
     @cached_property
-    def primitive(self) -> BaseEstimatorV2:
+    def primitive(self) -> Any:
         """The Estimator V2 that takes the pubs."""
         if self.estimator is None:
             return FastEstimator()
@@ -107,6 +146,8 @@ class Execution:
     @property
     def is_sampled(self) -> bool:
         """Whether results are random: False if the precision in force is known to be 0."""
+        if self.is_device:
+            return not self.is_twin
         if self.precision is not None:
             return self.precision != 0
         default = getattr(getattr(self.primitive, "options", None), "default_precision", None)
@@ -154,6 +195,8 @@ class Execution:
     @cached_property
     def _preset_pass_manager(self) -> PassManager | None:
         """A pass manager, if the estimator is tied to a backend and does not transpile."""
+        if self.is_device:
+            return None
         # Runtime's estimators have a method where BackendEstimatorV2 has a property.
         backend = getattr(self.primitive, "backend", None)
         if callable(backend) or isinstance(self.primitive, BackendEstimatorV2):
@@ -169,7 +212,7 @@ class Execution:
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         _refuse_account(self.estimator)
-        return Execution, (self.estimator, self.pass_manager, self.precision)
+        return Execution, self.settings
 
 
 ENGINE = Execution()
@@ -181,10 +224,12 @@ class HasExecutionOptions:
     estimator: Any
     pass_manager: PassManager | None
     precision: float | None
+    shots: int | None
+    seconds: float | None
 
     def _current(self, execution: Execution) -> Execution:
         """Return the execution that the settings now describe: this one, if they are unchanged."""
-        settings = self.estimator, self.pass_manager, self.precision
+        settings = self.estimator, self.pass_manager, self.precision, self.shots, self.seconds
         return execution if execution.is_for(*settings) else Execution(*settings)
 
     def __copy__(self) -> Self:

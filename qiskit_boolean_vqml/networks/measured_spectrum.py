@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
+from scipy.sparse import diags_array, vstack
 
 from .._utils.arrays import Floats
 from .._utils.bits import cube
@@ -12,9 +13,10 @@ from .._utils.checks import as_count, as_weights
 from ..fourier.spectrum import FourierSpectrum
 from ..fourier.terms import stack_terms
 from ..fourier.walsh import walsh_hadamard
+from ..runtime.workload import Goal, Sums
 from .base import QNN
 from .member import MemberGroup
-from .pubs.evaluator import PubEvaluator, member_variances
+from .pubs.evaluator import PubEvaluator
 from .pubs.group import PubGroup
 
 MAX_MEMBER_BITS = 16
@@ -27,7 +29,7 @@ class MeasuredSpectrum:
 
     Attributes:
         spectrum: The coefficients, including those that the exact model does not have.
-        errors: The standard error of each from shot noise, indexed like ``spectrum``.
+        errors: The standard error of each from shots and calibration, indexed like ``spectrum``.
     """
 
     spectrum: FourierSpectrum
@@ -77,29 +79,39 @@ def measured_spectrum(
         return MeasuredSpectrum(exact, FourierSpectrum(qnn.num_inputs, {}))
 
     groups = _whole_cubes(evaluator, qnn.groups_feeding(output))
+    sums = [_each_input(group, checked, output, qnn.num_outputs) for group in groups]
+    found, measurement = evaluator.measure(
+        groups, checked, _goal(groups, sums), qnn.execution.budget
+    )
     terms: list[np.ndarray] = []
     values: list[Floats] = [np.empty(0)]
     variances: list[Floats] = [np.empty(0)]
-    found = evaluator.read_with_samples(groups, checked)
-    for group, (readings, samples) in zip(groups, found, strict=True):
-        members = group.members
-        coefficients = members.coefficients_of(checked, output)[:, None]
+    loadings: list[Floats] = []
+    for index, (group, readings) in enumerate(zip(groups, found, strict=True)):
+        count = len(sums[index].bindings)
+        shot_noise, moved = np.zeros(count), np.zeros((count, 0))
+        if measurement is not None:
+            _, *parts = zip(*measurement.errors({index: sums[index]}, (count, 1)), strict=True)
+            shot_noise, moved = (np.concatenate(part)[:, 0] for part in parts)
         for member, reading in enumerate(readings):
-            columns = np.unique(members.bits[member])
+            columns, inputs = np.unique(group.members.bits[member]), group.bindings[member]
             subsets = cube(len(columns))
             kept = subsets.sum(axis=1) <= most
             terms.append(np.where(subsets[kept], columns, -1))
-            table = reading.values @ (members.outputs[member] == output)
+            table = reading.values @ (group.members.outputs[member] == output)
             values.append(walsh_hadamard(table, 1 / len(table))[kept])
-            by_input = member_variances(coefficients[member], group.bindings[member], samples)
-            variances.append(np.full(kept.sum(), by_input.mean() / len(table)))
+            variances.append(np.full(kept.sum(), shot_noise[inputs].mean() / len(table)))
+            loadings.append(walsh_hadamard(moved[inputs].T, 1 / len(table))[:, kept])
 
-    def gathered(numbers: list[Floats]) -> FourierSpectrum:
-        return FourierSpectrum.from_arrays(qnn.num_inputs, stack_terms(terms), np.hstack(numbers))
-
-    distinct, summed = gathered(variances).to_arrays()
-    errors = FourierSpectrum.from_arrays(qnn.num_inputs, distinct, np.sqrt(summed))
-    return MeasuredSpectrum(gathered(values), errors)
+    listed = stack_terms(terms)
+    spectrum = FourierSpectrum.from_arrays(qnn.num_inputs, listed, np.hstack(values))
+    # One calibration serves all members, so its errors are added before they are squared.
+    distinct, inverse = np.unique(np.sort(listed, axis=1), axis=0, return_inverse=True)
+    total = np.bincount(inverse, np.hstack(variances))
+    for loading in np.hstack(loadings) if loadings else ():
+        total += np.bincount(inverse, loading) ** 2
+    errors = FourierSpectrum.from_arrays(qnn.num_inputs, distinct, np.sqrt(total))
+    return MeasuredSpectrum(spectrum, errors)
 
 
 def measured_spectrum_pubs(
@@ -113,13 +125,33 @@ def measured_spectrum_pubs(
         output: Which output to measure.
 
     Returns:
-        A pub for each group of like members and each measurement basis.
+        A pub for each group of like members.
     """
     checked = as_weights(weights, qnn.num_weights)
     evaluator = PubEvaluator(qnn.groups, qnn.num_outputs, qnn.num_weights, None)
     groups = _whole_cubes(evaluator, qnn.groups_feeding(output))
-    pubs = [pub for group in groups for pub in group.pubs_by_basis(checked)]
+    pubs = [pub for group in groups for pub in group.pubs(checked, gradient=False)]
     return [EstimatorPub.coerce(pub, qnn.precision) for pub in pubs]
+
+
+def _each_input(group: PubGroup, weights: Floats, output: int, num_outputs: int) -> Sums:
+    """Return one output of each member at each of its inputs, as a row of its own."""
+    matrix = group.sums(weights, [np.arange(0)] * len(group.bindings), num_outputs).coefficients
+    members = np.repeat(np.arange(len(group.bindings)), list(map(len, group.bindings)))
+    return Sums(np.arange(len(members))[:, None], members[:, None], matrix[output::num_outputs])
+
+
+def _goal(groups: list[PubGroup], sums: list[Sums]) -> Goal:
+    """Return the sum of the coefficients' variances, which is that of each member's mean square."""
+    length, padded = max((len(each.bindings) for each in sums), default=0), {}
+    for index, (group, (bindings, members, matrix)) in enumerate(zip(groups, sums, strict=True)):
+        scales = [len(inputs) ** -0.5 for inputs in group.bindings]
+        scaled = vstack([diags_array(scales) @ matrix, 0 * matrix[:1]], format="csr")
+        rest = (0, length - len(bindings)), (0, 0)
+        padded[index] = Sums(
+            np.pad(bindings, rest), np.pad(members, rest, constant_values=len(scales)), scaled
+        )
+    return Goal(padded, np.ones((length, 1)), may_merge=False)
 
 
 def _whole_cubes(evaluator: PubEvaluator, feeding: list[MemberGroup]) -> list[PubGroup]:

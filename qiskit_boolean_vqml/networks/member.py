@@ -253,6 +253,7 @@ class MemberGroup:
         outputs: The QNN's outputs that they feed.
         weight_indices: The QNN's weights that are their angles, then their coefficients.
         fixed: Their coefficients if those are not weights; otherwise it has no columns.
+        gains: What multiplies each Pauli's coefficients, as a device's mitigation does.
     """
 
     measured: MeasuredCircuit
@@ -260,6 +261,7 @@ class MemberGroup:
     outputs: Indices
     weight_indices: Indices
     fixed: Floats
+    gains: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.bits)
@@ -282,7 +284,16 @@ class MemberGroup:
     def parameters(self, weights: Floats) -> Floats:
         """Return each member's angles and then its coefficients."""
         chosen = weights[self.weight_indices]
-        return chosen if self.trains_coefficients else np.concatenate([chosen, self.fixed], axis=1)
+        if not self.trains_coefficients:
+            chosen = np.concatenate([chosen, self.fixed], axis=1)
+        return self.with_gains(chosen)
+
+    def with_gains(self, array: Floats) -> Floats:
+        """Apply the gains to parameters, or to derivatives by them, along the last axis."""
+        if self.gains is None:
+            return array
+        factors = np.append(np.ones(self.num_angles), np.tile(self.gains, self.outputs.shape[1]))
+        return array * factors[: array.shape[-1]]
 
     def angles(self, weights: Floats) -> Floats:
         """Return each member's angles."""
@@ -300,17 +311,21 @@ class MemberGroup:
     def take(self, members: slice | np.ndarray) -> "MemberGroup":
         """Return the group of some of its members."""
         arrays: list[np.ndarray] = [self.bits, self.outputs, self.weight_indices, self.fixed]
-        return MemberGroup(self.measured, *(array[members] for array in arrays))
+        bits, outputs, indices, fixed = (array[members] for array in arrays)
+        return MemberGroup(self.measured, bits, outputs, indices, fixed, self.gains)
 
     def with_paulis(self, paulis: Indices) -> "MemberGroup":
         """Return the group that measures only some of its Paulis."""
         measured = self.measured
         part = measured._with(letters=measured.letters[paulis], tape=measured.tape)
         kept = np.add.outer(len(measured.letters) * np.arange(measured.num_outputs), paulis).ravel()
+        group = replace(
+            self, measured=part, gains=None if self.gains is None else self.gains[paulis]
+        )
         if not self.trains_coefficients:
-            return replace(self, measured=part, fixed=self.fixed[:, kept])
+            return replace(group, fixed=self.fixed[:, kept])
         columns = np.concatenate([np.arange(self.num_angles), self.num_angles + kept])
-        return replace(self, measured=part, weight_indices=self.weight_indices[:, columns])
+        return replace(group, weight_indices=self.weight_indices[:, columns])
 
 
 def group_members(members: Sequence[Member]) -> list[MemberGroup]:

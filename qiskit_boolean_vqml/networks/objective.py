@@ -1,7 +1,7 @@
 """A QNN's mean loss on fixed data, as a function of the weights."""
 
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,19 +26,14 @@ class Model(Protocol):
     def bind_inputs(self, rows: Inputs) -> InputGradients: ...
 
 
-class ShotNoise(NamedTuple):
-    """What gives a model's variances for one shot, and how many shots each circuit gets."""
-
-    variances: Evaluator
-    shots: int
-
-
 class Objective:
     r"""A callable from weights to the mean loss and its gradient, as :meth:`QNN.objective` returns.
 
     .. math:: L(w) = \sum_i s_i \, \ell(f(x_i, w), y_i) \Big/ \sum_i s_i,
 
-    where :math:`s` are the sample weights. Equal rows of bits are evaluated once.
+    where :math:`s` are the sample weights. Equal rows of bits are evaluated once. With shot
+    noise :math:`\sigma`, the loss is averaged over :math:`f \pm \sigma` for each output, which is
+    its expected value to second order, and exactly for the squared error.
     """
 
     def __init__(
@@ -46,7 +41,7 @@ class Objective:
         model: Model,
         rows: Inputs,
         targets: Targets,
-        shot_noise: ShotNoise | None = None,
+        per_circuit: tuple[Evaluator, int] | None = None,
     ) -> None:
         if rows.dtype == np.uint8:
             distinct, inverse = distinct_rows(rows)
@@ -58,12 +53,13 @@ class Objective:
         # Only the built-in losses can be computed inside the engine's kernel.
         bound = type(self._rows) if isinstance(targets, Targets) else BoundRows
         self._loss_and_gradient = bound.loss_function(self._rows, self._targets)
-        self._shot_noise = shot_noise
-        if shot_noise is not None:
-            self._variances = shot_noise.variances.bind(distinct)
-            num_outputs = len(targets.values)
-            by_row = self._targets.sample_weight / (num_outputs * shot_noise.shots)
-            self._by_variance = np.repeat(by_row[:, None], num_outputs, axis=1)
+        self._per_circuit = per_circuit
+        variances, self._shots = per_circuit or (None, 1)
+        self._shot_noise = (
+            variances.bind(distinct).linearize
+            if variances
+            else model.evaluator.shot_noise(distinct)
+        )
 
     def __call__(self, weights: ArrayLike) -> tuple[float, Floats]:
         """Evaluate the loss and differentiate it.
@@ -77,10 +73,10 @@ class Objective:
         checked = as_weights(weights, self._num_weights)
         if self._shot_noise is None:
             return self._loss_and_gradient(checked)
-        loss, gradient = self._loss_and_gradient(checked)
-        variances, pullback = self._variances.linearize(checked)
-        added = float(np.vdot(variances, self._by_variance))
-        return loss + added, gradient + pullback(self._by_variance)
+        values, by_value = self._rows.linearize(checked)
+        variances, by_variance = self._shot_noise(checked)
+        loss, value_cotangent, variance_cotangent = self._expected(values, variances)
+        return loss, by_value(value_cotangent) + by_variance(variance_cotangent)
 
     def with_input_gradient(self, weights: ArrayLike) -> tuple[float, Floats, Floats]:
         """Evaluate the loss, and differentiate it by the real inputs too.
@@ -113,14 +109,29 @@ class Objective:
             The loss.
         """
         checked = as_weights(weights, self._num_weights)
-        loss = self._targets.loss_and_cotangent(self._rows.values(checked))[0]
-        if self._shot_noise is not None:
-            loss += float(np.vdot(self._variances.values(checked), self._by_variance))
-        return loss
+        values = self._rows.values(checked)
+        if self._shot_noise is None:
+            return self._targets.loss_and_cotangent(values)[0]
+        return self._expected(values, self._shot_noise(checked)[0])[0]
+
+    def _expected(self, values: Floats, variances: Floats) -> tuple[float, Floats, Floats]:
+        """Return the expected loss, and its derivatives by the values and by the variances."""
+        centre, by_centre = self._targets.loss_and_cotangent(values)
+        # The floor keeps the difference quotient clear of rounding where there is no noise.
+        floor = (1e-7 * np.abs(values).max()) ** 2 or 1e-30
+        errors = np.sqrt(np.maximum(variances / self._shots, floor))
+        loss, by_value, by_variance = centre, by_centre.copy(), np.empty_like(values)
+        for output, axis in enumerate(np.eye(values.shape[1])):
+            above, by_above = self._targets.loss_and_cotangent(values + errors * axis)
+            below, by_below = self._targets.loss_and_cotangent(values - errors * axis)
+            loss += (above + below) / 2 - centre
+            by_value += (by_above + by_below) / 2 - by_centre
+            by_variance[:, output] = (by_above - by_below)[:, output] / (4 * errors[:, output])
+        return loss, by_value, by_variance / self._shots
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         data = self._distinct, self._targets
-        return Objective, (self._model, *data, self._shot_noise)
+        return Objective, (self._model, *data, self._per_circuit)
 
 
 def as_targets(

@@ -5,11 +5,10 @@ from scipy import sparse
 
 from .._utils.arrays import Bits, Floats
 from .._utils.limits import check_memory
-from .._utils.paulis import distinct_strings, pauli_list
+from .._utils.paulis import correlated_pairs, distinct_strings
 from ..engine.batch import PauliBatch
 from ..engine.plans.light_cone import light_cones
 from .member import MemberGroup
-from .pubs.shot_noise import measurement_bases
 
 
 class VarianceBatch:
@@ -23,16 +22,8 @@ class VarianceBatch:
 
     def __init__(self, group: MemberGroup, patterns: Bits, calls: float) -> None:
         measured, self._num_angles, self.num_rows = group.measured, group.num_angles, len(patterns)
-        letters, cones = measured.letters, light_cones(measured.tape, measured.letters)
-        bases = measurement_bases(pauli_list(letters), np.flatnonzero(letters.any(axis=1)), cones)
-        pairs = [
-            (first, second)
-            for basis in bases
-            for first in basis.paulis_read.tolist()
-            for second in basis.paulis_read.tolist()
-            if cones[first] & cones[second]
-        ]
-        self._first, self._second = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
+        letters = measured.letters
+        self._first, self._second = correlated_pairs(letters, light_cones(measured.tape, letters))
         # Letters of one basis are equal or the identity, so their product has no phase.
         products = letters[self._first] ^ letters[self._second]
         strings, index = distinct_strings(np.concatenate([letters, products]))
@@ -42,7 +33,7 @@ class VarianceBatch:
             f"The variance of {len(letters):,} Paulis on {len(patterns):,} rows",
             "Pass fewer rows at once.",
         )
-        ones, shape = np.ones(len(pairs)), (len(letters), len(letters))
+        ones, shape = np.ones(len(products)), (len(letters), len(letters))
         self._is_paired = sparse.csr_array((ones, (self._first, self._second)), shape)
         self._shape = len(group), len(strings), len(patterns)
         # A member's outputs that feed one output of the QNN are one observable.

@@ -1,14 +1,29 @@
-"""What work costs, and how Runtime's options turn a precision into shots."""
+"""What work costs, and how much of it may be done."""
 
-import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Real
 
-from qiskit_ibm_runtime.options_models import EstimatorOptions, TwirlingOptions, ZneOptions
+from .._utils.checks import as_count
+
+# IBM's published estimate: this much for a job, and a repetition delay for each shot.
+JOB_SECONDS, REP_DELAY = 2.0, 250e-6
 
 
 class BudgetExceededError(RuntimeError):
-    """The work would pass ``max_shots``, so it was not submitted."""
+    """The work would pass a budget, so it was not submitted.
+
+    Attributes:
+        needed: The least :class:`Cost` that would do the work.
+    """
+
+    def __init__(self, message: str, needed: "Cost | None" = None) -> None:
+        super().__init__(message)
+        self.needed = needed
+
+
+class BudgetTooSmallError(BudgetExceededError, ValueError):
+    """The ``shots`` or ``seconds`` of one call cannot measure each of its circuits."""
 
 
 @dataclass(frozen=True)
@@ -19,97 +34,55 @@ class Cost:
         circuits: Circuits run, counting each set of values and each readout calibration once.
         jobs: Runtime jobs.
         shots: Executions, summed over all circuits.
+        seconds: QPU time: an estimate, until the service reports its own figure. Comparisons
+            leave it out.
 
     Example:
-        >>> Cost(circuits=2, jobs=1, shots=200) + Cost(circuits=1, jobs=1, shots=100)
-        Cost(circuits=3, jobs=2, shots=300)
+        >>> Cost(2, 1, 2000, 2.5) + Cost(1, 1, 1000, 2.25)
+        Cost(circuits=3, jobs=2, shots=3000, seconds=4.75)
     """
 
     circuits: int = 0
     jobs: int = 0
     shots: int = 0
+    seconds: float = field(default=0.0, compare=False)
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(
-            self.circuits + other.circuits, self.jobs + other.jobs, self.shots + other.shots
+            self.circuits + other.circuits,
+            self.jobs + other.jobs,
+            self.shots + other.shots,
+            round(self.seconds + other.seconds, 6),
         )
 
 
 @dataclass(frozen=True)
-class ShotCost:
-    """What Runtime runs for one precision.
+class Budget:
+    """The most shots and QPU seconds to spend. None is no limit."""
 
-    Attributes:
-        requested: The shots asked for.
-        shots: The shots for each circuit, after twirling rounds them up.
-        folds: How often zero-noise extrapolation repeats each circuit.
-        calibration_shots: The shots of the readout calibration in each job, or 0.
-        text: Whatever else decides the results, written out for the journal's keys.
-    """
+    shots: int | None = None
+    seconds: float | None = None
+    prefix: str = ""  # of the arguments' names, for messages
 
-    requested: int
-    shots: int
-    folds: int
-    calibration_shots: int
-    text: bytes
+    def __post_init__(self) -> None:
+        if self.shots is not None:
+            as_count(self.shots, f"{self.prefix}shots", 0)
+        seconds = self.seconds
+        if seconds is not None and not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
+            raise ValueError(f"{self.prefix}seconds must be a time of 0 or more, got {seconds!r}.")
 
-    @classmethod
-    def of(cls, precision: float | None, options: EstimatorOptions) -> "ShotCost":
-        """Work out the shots from finalized options."""
-        if precision is None and options.default_shots:
-            requested = options.default_shots
-        else:
-            precision = check_precision(precision, options.default_precision)
-            # Without the margin, a precision of 1/sqrt(N) can give N + 1 shots.
-            requested = math.ceil((1 - 1e-12) / precision**2)
-        resilience = options.resilience
-        twirls, each = split_shots(requested, options.twirling)
-        calibrations = resilience.measure_noise_learning.num_randomizations
-        calibrations = twirls if calibrations == "auto" else calibrations
-        folds = len(noise_factors(resilience.zne)) if resilience.zne_mitigation else 1
-        settings = options.model_dump(
-            include={"dynamical_decoupling", "execution", "experimental", "resilience", "twirling"},
-            exclude={"resilience": {"layer_noise_model"}},
-            exclude_defaults=True,
-        )
-        settings = {name: value for name, value in settings.items() if value}
-        text = json.dumps([requested, settings], sort_keys=True, default=str).encode()
-        calibration_shots = calibrations * each if resilience.measure_mitigation else 0
-        return cls(requested, twirls * each, folds, calibration_shots, text)
+    def __bool__(self) -> bool:
+        return self.shots is not None or self.seconds is not None
 
-    @property
-    def precision(self) -> float:
-        """The precision that makes Runtime choose exactly the requested shots."""
-        return 1 / math.sqrt(self.requested - 0.5)
-
-    def job(self, num_circuits: int) -> Cost:
-        """Return the cost of one job of packed circuits."""
-        circuits = num_circuits * self.folds
-        shots = circuits * self.shots + self.calibration_shots
-        return Cost(circuits + bool(self.calibration_shots), 1, shots)
+    def passed_by(self, cost: Cost) -> str:
+        """Name the limit that a cost passes, or return an empty string."""
+        if self.shots is not None and cost.shots > self.shots:
+            return f"{self.prefix}shots={self.shots:,}"
+        if self.seconds is not None and cost.seconds > self.seconds:
+            return f"{self.prefix}seconds={self.seconds:g}"
+        return ""
 
 
-def noise_factors(zne: ZneOptions) -> tuple[float, ...]:
-    """Return the factors by which zero-noise extrapolation amplifies the noise."""
-    return (1, 3, 5) if zne.noise_factors == "auto" else tuple(zne.noise_factors)
-
-
-def split_shots(shots: int, twirling: TwirlingOptions) -> tuple[int, int]:
-    """Split shots into randomizations and the shots of each, as Runtime does."""
-    if not (twirling.enable_gates or twirling.enable_measure):
-        return 1, shots
-    count, each = twirling.num_randomizations, twirling.shots_per_randomization
-    if each == "auto":
-        each = max(64, math.ceil(shots / 32)) if count == "auto" else math.ceil(shots / count)
-    return math.ceil(shots / each) if count == "auto" else count, each
-
-
-def check_precision(precision: float | None, default: float) -> float:
-    """Return a usable precision."""
-    precision = default if precision is None else precision
-    if not 1e-9 < precision < math.inf:
-        raise ValueError(
-            f"precision must be positive and finite, got {precision!r}: a device has shot noise. "
-            "Use FastEstimator for exact values."
-        )
-    return precision
+def describe(cost: Cost) -> str:
+    """Write a cost for a message, rounding up so that the figures suffice."""
+    return f"{cost.shots:,} shots and {math.ceil(100 * cost.seconds) / 100:.2f} seconds"

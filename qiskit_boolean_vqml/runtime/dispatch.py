@@ -4,56 +4,64 @@ import math
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit.providers import JobStatus
-from qiskit_ibm_runtime import Session
-from qiskit_ibm_runtime.api.exceptions import ApiError
+from qiskit_ibm_runtime import Batch, Session
 from qiskit_ibm_runtime.exceptions import (
-    IBMApiError,
-    IBMRuntimeError,
     RuntimeInvalidStateError,
     RuntimeJobFailureError,
     RuntimeJobMaxTimeoutError,
 )
-from qiskit_ibm_runtime.options_models import EstimatorOptions
 from tqdm import tqdm
 
-from ..transpiler.packing import Packer
-from .connection import Connection
-from .cost import BudgetExceededError, Cost
+from . import format_1
+from .connection import SERVICE_ERRORS, Connection, SessionExpiredError, http_status, may_pass
+from .cost import Budget, BudgetExceededError, Cost, describe
 from .journal import Journal
-from .packed_jobs import JobLimits, PackedJob, Task, pack, read_results
+from .packed_jobs import PackedJob, total_cost
+from .planning import Plan
+from .samplers import LocalSampler, PackedPub, join_lanes, split_lanes
 
-_SERVICE_ERRORS = (OSError, ApiError, IBMApiError, IBMRuntimeError, RuntimeJobFailureError)
-# Someone cancelled the job, or it used up its QPU time and would do so again.
-_FINAL_ERRORS = (RuntimeInvalidStateError, RuntimeJobMaxTimeoutError)
-# A connection that held for this many seconds was working, so its loss starts a new count.
-_HEALTHY_WAIT = 300
-# Seconds that an interrupted call gives its local jobs. A second Ctrl-C cuts them short.
-_GRACE = 10
-
-T = TypeVar("T")
+_JOB_ERRORS = (RuntimeJobFailureError, RuntimeInvalidStateError, RuntimeJobMaxTimeoutError)
+# A job is stopped if it runs for twice its estimate and this many seconds more.
+_SPARE_SECONDS = 10
 
 
 @dataclass
 class Call:
-    """The work of one ``run``. ``waiting`` holds each awaited job's tag and earlier failures."""
+    """The work of one ``run``.
 
-    tasks: list[Task]
-    packer: Packer
-    options: EstimatorOptions
+    Attributes:
+        plan: Its copies.
+        budget: The most that it may spend, retries included.
+        seed: Fixes local shot noise.
+        keys: The journal's name for each copy.
+        waiting: Each awaited job's tag, and how often its work has failed before.
+        spent: What its jobs have cost.
+    """
+
+    plan: Plan
+    budget: Budget
     seed: int
+    keys: list[int] = field(default_factory=list)
     waiting: deque[tuple[str, int]] = field(default_factory=deque)
+    spent: Cost = field(default_factory=Cost)
 
 
 class _Sent(NamedTuple):
     job: Any
-    mode: Session | None
+    mode: Session | None = None
+    cost: Cost | None = None  # None if an earlier run paid for it
+
+
+class _Failure(NamedTuple):
+    error: Exception
+    may_pass: bool
+    refund: Cost = Cost()
 
 
 @dataclass
@@ -61,64 +69,55 @@ class Dispatcher:
     """Submits and awaits jobs, writing each step to the journal before it relies on it."""
 
     connection: Connection
+    sampler: LocalSampler
     journal: Journal
-    limits: JobLimits
-    max_shots: int | None
-    max_retries: int
-    backoff: float
+    budget: Budget
     progress: bool | None
     usage: Cost = field(default_factory=Cost)
     _sent: dict[str, _Sent] = field(default_factory=dict)
 
-    def sort(self, tasks: list[Task]) -> tuple[list[str], list[Task]]:
-        """Return the open jobs that hold some of the tasks, and the tasks that are yet to send."""
-        holder = {
-            entry[0]: tag
-            for tag, intent in self.journal.open.items()
-            if tag in self._sent or self.connection.service is not None
-            for entry in intent["copies"]
-        }
-        missing = [task for task in tasks if task.key not in self.journal.results]
-        tags = dict.fromkeys(holder[task.key] for task in missing if task.key in holder)
-        return list(tags), [task for task in missing if task.key not in holder]
+    def sort(self, keys: list[int]) -> tuple[list[str], np.ndarray]:
+        """Return the open jobs that hold some of the copies, and a mask of those yet to send."""
+        results = self.journal.results
+        holder = self.journal.holders() if self.connection.service is not None else {}
+        tags = dict.fromkeys(holder[key] for key in holder.keys() & keys if key not in results)
+        in_order = [tag for tag in self.journal.open if tag in tags]
+        return in_order, np.array([key not in results and key not in holder for key in keys], bool)
 
     def start(self, call: Call) -> None:
         """Reattach to the jobs that an earlier attempt left, and submit the rest."""
-        for tag in self.sort(call.tasks)[0]:
+        for tag in self.sort(call.keys)[0]:
             self._reattach(tag)
-        tags, unsent = self.sort(call.tasks)
-        call.waiting = deque((tag, 0) for tag in tags)
-        try:
-            self._submit_all(call, unsent, failures=0)
-        except BaseException:
-            self._save_finished(call)
-            raise
+        call.waiting = deque((tag, 0) for tag in self.sort(call.keys)[0])
+        self._submit_all(call, failures=0)
+
+    def settle(self, tag: str) -> None:
+        """Wait for a job of an earlier run, and record how it ends."""
+        self._reattach(tag)
+        self._await(tag, None)
 
     def finish(self, call: Call, timeout: float | None) -> None:
         """Await the jobs. One that fails for good is reported once the others are recorded."""
         deadline = None if timeout is None else time.monotonic() + timeout
         errors: list[Exception] = []
-        try:
-            # Since `start`, another user of the journal may have written off one of the jobs.
-            self._submit_all(call, self.sort(call.tasks)[1], failures=0)
-            with self._bar("Waiting", len(call.waiting)) as bar:
-                while call.waiting:
-                    tag, failures = call.waiting[0]
-                    error = self._await(tag, deadline)
-                    call.waiting.popleft()
-                    if error is None:
-                        bar.update()
-                    elif errors or failures >= self.max_retries or isinstance(error, _FINAL_ERRORS):
-                        errors.append(error)
-                    else:
-                        self._pause(failures)
-                        try:
-                            self._submit_all(call, self.sort(call.tasks)[1], failures + 1)
-                        except BudgetExceededError as refusal:
-                            errors.append(refusal)
-        except BaseException:
-            self._save_finished(call, deadline or math.inf)
-            raise
+        # Since `start`, another user of the journal may have written off one of the jobs.
+        self._submit_all(call, failures=0)
+        with self._bar("Waiting", len(call.waiting)) as bar:
+            while call.waiting:
+                tag, failures = call.waiting[0]
+                failure = self._await(tag, deadline)
+                call.waiting.popleft()
+                if failure is None:
+                    bar.update()
+                elif errors or failures >= self.connection.max_retries or not failure.may_pass:
+                    errors.append(failure.error)
+                else:
+                    call.spent += failure.refund
+                    self.connection.pause(failures)
+                    try:
+                        self._submit_all(call, failures + 1)
+                    except (BudgetExceededError, SessionExpiredError) as refusal:
+                        errors.append(refusal)
         if errors:
             errors[0].add_note("Finished jobs are kept: running again submits only the rest.")
             raise errors[0]
@@ -137,133 +136,177 @@ class Dispatcher:
                 with suppress(RuntimeInvalidStateError):
                     self._sent[tag].job.cancel()
 
-    def _submit_all(self, call: Call, tasks: list[Task], failures: int) -> None:
-        if not tasks:
+    def interrupt(self) -> None:
+        """Cancel the jobs that are queued in a session, which they would keep open and billed."""
+        for tag, (job, mode, _) in [*self._sent.items()]:
+            with suppress(*SERVICE_ERRORS):
+                if (
+                    mode
+                    and not isinstance(mode, Batch)
+                    and job.status() in ("INITIALIZING", "QUEUED")
+                ):
+                    job.cancel()
+                    self._write_off(tag, has_run=False)
+
+    def _submit_all(self, call: Call, failures: int) -> None:
+        if not (jobs := call.plan.jobs(self.sort(call.keys)[1])):
             return
         self.connection.check_open()
-        jobs = pack(tasks, call.packer, self.limits)
-        needed = sum(job.cost.shots for job in jobs)
-        if self.max_shots is not None and self.journal.shots + needed > self.max_shots:
-            raise BudgetExceededError(
-                f"This work needs {needed:,} shots and {self.journal.shots:,} are spent, which "
-                f"passes max_shots={self.max_shots:,}, so it was not submitted. Raise max_shots or "
-                "ask for less precision; with a journal, a rerun keeps the finished work."
-            )
+        needed = total_cost(jobs)
+        for budget, spent in ((self.budget, self.journal.spent), (call.budget, call.spent)):
+            if limit := budget.passed_by(spent + needed):
+                raise BudgetExceededError(
+                    f"This work needs {describe(needed)}, and {describe(spent)} are spent, which "
+                    f"passes {limit}, so it was not submitted. Raise that limit, or ask for less "
+                    "precision; with a journal, a rerun keeps the finished work.",
+                    needed,
+                )
         with self._bar("Submitting", len(jobs)) as bar:
             for job in jobs:
-                call.waiting.append((self._submit(call, job), failures))
+                self._submit(call, job, failures)
                 bar.update()
 
-    def _submit(self, call: Call, packed: PackedJob) -> str:
-        pubs, entries = packed.build(call.packer)
-        tag = f"vqml-{uuid.uuid4().hex[:18]}"
-        options = call.options.model_copy(deep=True)
-        options.environment.job_tags = [*options.environment.job_tags, tag]
-        seeds = np.random.SeedSequence([call.seed, packed.position])
-        options.simulator.seed_simulator = int(seeds.generate_state(1)[0] >> 1)
-        self.journal.record_intent(tag, packed.cost, packed.shot_cost.shots, entries)
-        for attempt in range(self.max_retries + 1):
+    def _submit(self, call: Call, packed: PackedJob, failures: int) -> None:
+        pubs, held = packed.pubs()
+        settings, tag = packed.copies.settings, f"vqml-{uuid.uuid4().hex[:18]}"
+        twirls = settings.twirls(packed.shots)[0]
+        keys = [np.array([call.keys[copy] for copy in part.tolist()], "<u8") for part in held]
+        left = (
+            math.inf if (most := self.budget.seconds) is None else most - self.journal.spent.seconds
+        )
+        sampler_pubs, layout = ([], []) if self.connection.service is None else join_lanes(pubs)
+        self.journal.record_intent(tag, packed.cost, packed.shots, twirls, pubs, keys, layout)
+        if self.connection.service is None:
+            seed = np.random.SeedSequence([call.seed, int(packed.chosen[0])]).generate_state(1)
+            self._run_locally(tag, pubs, packed, int(seed[0]))
+            call.spent += packed.cost
+            return
+        seconds = math.ceil(min(2 * packed.cost.seconds + _SPARE_SECONDS, left))
+        options = settings.sampler_options(packed.shots, twirls, tag, seconds)
+        job, attempt = None, 0
+        while job is None:
             mode = self.connection.mode
             try:
-                job = self.connection.submit(
-                    pubs, packed.qubits, options, packed.shot_cost.precision
-                )
-            except BaseException as error:
-                job = self._after_failed_submit(tag, error, attempt)
-            if job is not None:
-                break
+                job = self.connection.submit(sampler_pubs, packed.shots, options)
+            except Exception as error:  # after Ctrl-C the intent stays open, for a rerun to look up
+                job, attempt = self._after_failed_submit(tag, error, attempt), attempt + 1
         self.usage += packed.cost
-        self._sent[tag] = _Sent(job, mode)
+        call.spent += packed.cost
+        self._sent[tag] = _Sent(job, mode, packed.cost)
         self.journal.record_job(tag, job.job_id())
-        return tag
+        call.waiting.append((tag, failures))
 
-    def _after_failed_submit(self, tag: str, error: BaseException, attempt: int) -> Any | None:
+    def _run_locally(self, tag: str, pubs: list[PackedPub], packed: PackedJob, seed: int) -> None:
+        attempt = 0
+        try:
+            while True:
+                try:
+                    bits = self.sampler(pubs, packed.shots, seed)
+                    break
+                except Exception as error:
+                    is_last = attempt == self.connection.max_retries or not self.sampler.is_free
+                    if is_last or isinstance(error, ValueError):
+                        raise
+                attempt += 1
+        except BaseException:
+            self.journal.record_loss(tag, reached_device=not self.sampler.is_free)
+            raise
+        self.usage += packed.cost
+        self.journal.record_bits(tag, bits, None)
+
+    def _after_failed_submit(self, tag: str, error: Exception, attempt: int) -> Any | None:
         """Return the job if it arrived after all, return None to try again, or raise."""
-        if not isinstance(error, _SERVICE_ERRORS):
-            # After Ctrl-C the service may have the job, so the intent stays open for a rerun.
-            if isinstance(error, Exception) or self.connection.service is None:
-                self.journal.record_loss(tag, reached_device=False)
-            raise error
-        self._pause(attempt)
-        job = self._persist(lambda: self.connection.find(tag, None))
-        if job is None:
-            if attempt == self.max_retries:
-                self.journal.record_loss(tag, reached_device=False)
+        connection, status = self.connection, http_status(error)
+        if may_repeat := connection.may_repeat(error, attempt):
+            connection.pause(attempt)
+        is_refused = status is None or 400 <= status < 500
+        if not is_refused and (job := connection.persist(lambda: connection.find(tag, None))):
+            return job
+        if may_repeat:
+            return None
+        try:
+            is_expiry = isinstance(error, SERVICE_ERRORS) and connection.has_ended(connection.mode)
+            if not is_expiry or attempt > connection.max_retries:
                 raise error
-            self._persist(lambda: self.connection.renew(self.connection.mode, error))
-        return job
+            connection.renew(connection.mode)
+        except Exception:
+            self.journal.record_loss(tag, reached_device=False)
+            raise
+        return None
 
     def _reattach(self, tag: str) -> None:
-        job_id = self.journal.open[tag].get("job_id")
-        sent = self._sent.pop(tag, None)
-        job = sent.job if sent else self._persist(lambda: self.connection.find(tag, job_id))
-        if job is None or self._persist(job.status) in ("ERROR", "CANCELLED"):
-            self.journal.record_loss(tag, reached_device=job is not None or job_id is not None)
-        else:
-            self._sent[tag] = sent or _Sent(job, None)
+        job_id, persist = self.journal.open[tag].get("job_id"), self.connection.persist
+        if tag not in self._sent:
+            if (job := persist(lambda: self.connection.find(tag, job_id))) is None:
+                self.journal.record_loss(tag, reached_device=job_id is not None)
+                return
+            self._sent[tag] = _Sent(job)
+        if persist(self._sent[tag].job.status) in ("ERROR", "CANCELLED"):
+            self._write_off(tag, has_run=True)
 
-    def _await(self, tag: str, deadline: float | None) -> Exception | None:
-        """Record how a job ends, and return its error if it failed."""
+    def _await(self, tag: str, deadline: float | None) -> _Failure | None:
+        """Record how a job ends, and return its failure if it had one."""
         if tag not in self.journal.open:
             return None
-        job, mode = self._sent[tag]
+        job, mode, cost = self._sent[tag]
+        deleted = RuntimeJobFailureError("The service has deleted the job's result.")
 
         def outcome() -> Any:
             if deadline is not None:
                 job.wait_for_final_state(timeout=max(0, deadline - time.monotonic()))
             try:
                 # The service deletes results: a private job's once read, any other's in time.
-                return job.result() or RuntimeJobFailureError("The job's result has been deleted.")
-            except Exception as error:
-                failed = isinstance(error, (RuntimeJobFailureError, *_FINAL_ERRORS))
-                deleted = getattr(error, "status_code", None) == 404
-                if failed or deleted or job.status() in ("ERROR", "CANCELLED"):
-                    return error
+                return job.result() or deleted
+            except _JOB_ERRORS as error:
+                return error
+            except SERVICE_ERRORS as error:
+                if http_status(error) == 404:
+                    return deleted
                 raise
 
-        result = self._persist(outcome)
+        result, intent = self.connection.persist(outcome), self.journal.open[tag]
         if not isinstance(result, Exception):
-            self._record(tag, result)
+            if "copies" in intent:
+                values = format_1.read_job(result, intent["copies"], intent["shots"])
+                self.journal.record_values(tag, values)
+            else:
+                bits = split_lanes(result, intent["layout"], intent["shots"])
+                self.journal.record_bits(tag, bits, self._charge(tag))
+            del self._sent[tag]
             return None
-        self.journal.record_loss(tag, reached_device=True)
-        del self._sent[tag]
-        self._persist(lambda: self.connection.renew(mode, result))
-        return result
+        # The service cancels or fails the jobs that are queued when their session ends.
+        is_timeout = isinstance(result, RuntimeJobMaxTimeoutError)
+        is_expiry = not is_timeout and result is not deleted and self.connection.has_ended(mode)
+        refund = self._write_off(tag, has_run=not is_expiry)
+        if not is_expiry:
+            return _Failure(result, may_pass(result))
+        try:
+            self.connection.renew(mode)
+        except RuntimeError as error:
+            return _Failure(error, False)
+        return _Failure(result, True, refund if cost else Cost())
 
-    def _record(self, tag: str, result: Any) -> None:
-        intent = self.journal.open[tag]
-        self.journal.record_result(tag, read_results(result, intent["copies"], intent["shots"]))
-        del self._sent[tag]
+    def _charge(self, tag: str) -> float | None:
+        """Return the seconds that the service counted for a job, and use them for the estimate."""
+        job, _, cost = self._sent[tag]
+        seconds = None
+        with suppress(Exception):  # the result matters more
+            seconds = float(job.usage()) or None
+        if cost and seconds:
+            self.usage += Cost(seconds=seconds - cost.seconds)
+        return seconds
 
-    def _save_finished(self, call: Call, latest: float = math.inf) -> None:
-        """On the way out, record the local jobs that finish soon, as no rerun can find them."""
-        if self.connection.service is None:
-            deadline = min(time.monotonic() + _GRACE, latest)
-            for tag, _ in call.waiting:
-                with suppress(Exception):
-                    job = self._sent[tag].job
-                    job.wait_for_final_state(timeout=max(0, deadline - time.monotonic()))
-                    # A job that was itself interrupted would raise that again.
-                    if job.status() == "DONE":
-                        self._record(tag, job.result())
-
-    def _persist(self, request: Callable[[], T]) -> T:
-        """Repeat a request that costs nothing until the connection is back, within bounds."""
-        attempt = 0
-        while True:
-            started = time.monotonic()
-            try:
-                return request()
-            except _SERVICE_ERRORS:
-                if time.monotonic() - started > _HEALTHY_WAIT:
-                    attempt = 0
-                if attempt == self.max_retries:
-                    raise
-            self._pause(attempt)
-            attempt += 1
-
-    def _pause(self, attempt: int) -> None:
-        time.sleep(self.backoff * 2 ** min(attempt, 8))
+    def _write_off(self, tag: str, has_run: bool) -> Cost:
+        """Record that a job gives no result, and return minus what it then no longer costs."""
+        seconds, cost, refund = self._charge(tag), self._sent.pop(tag).cost, Cost()
+        has_run = has_run or seconds is not None
+        self.journal.record_loss(tag, reached_device=has_run, seconds=seconds)
+        if cost and not has_run:
+            refund = replace(
+                cost, circuits=-cost.circuits, jobs=0, shots=-cost.shots, seconds=-cost.seconds
+            )
+            self.usage += refund
+        return refund
 
     def _bar(self, description: str, total: int) -> tqdm:
         automatic = self.progress is None

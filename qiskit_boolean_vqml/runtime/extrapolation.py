@@ -1,44 +1,56 @@
-"""Standard errors for zero-noise extrapolation.
+"""Zero-noise extrapolation, with the derivatives that carry the points' errors through it."""
 
-Runtime takes its error from the residuals of a fit to as few as three points, so it can be nearly
-zero or far too large by chance, and it gives infinity where no fit succeeds. Here the errors of the
-points are carried through the fit instead.
-"""
+from collections.abc import Sequence
 
 import numpy as np
-from qiskit.primitives import PubResult
 
 from .._utils.arrays import Floats
 
-_TINY = 1e-12
+# Each fit's degree; the exponential is a line through the logarithms.
+EXTRAPOLATORS = {
+    "exponential": 1,
+    "linear": 1,
+    "fallback": 0,
+    **{f"polynomial_degree_{degree}": degree for degree in range(1, 8)},
+}
 
 
-def extrapolated(result: PubResult, factors: Floats, twirls: int) -> tuple[Floats, Floats]:
-    """Return the values at zero noise and their errors. A straight line backs up a failed fit."""
-    data = result.data
-    points = data.evs_noise_factors
-    errors = data.ensemble_stds_noise_factors
-    if twirls > 1:  # With a single one, Runtime reports the spread of one shot here.
-        errors = np.maximum(errors, data.stds_noise_factors)
-    to_zero = np.polyfit(factors, np.eye(len(factors)), 1)[-1]
-    line_evs, line_stds = points @ to_zero, np.sqrt(errors**2 @ to_zero**2)
-    # Runtime, too, rejects a fit whose error exceeds a Pauli's range, unless it has no other.
-    fitted = np.isfinite(data.evs) & (data.stds <= 1)
-    evs = np.where(fitted, data.evs, line_evs)
-    model = result.metadata["resilience"]["zne"]["extrapolators"]
-    stds = np.select(
-        [~fitted | (model == "linear"), model == "exponential"],
-        [line_stds, np.abs(evs) * _relative_error_of_exponential(factors, points, errors)],
-        default=data.stds,
+def polynomial_weights(factors: Sequence[float], extrapolators: Sequence[str]) -> Floats:
+    """Return each point's weight in the first polynomial fit that is named, or else in a line."""
+    name = next((name for name in extrapolators if name != "exponential"), "linear")
+    degree = min(EXTRAPOLATORS[name], len(set(factors)) - 1)
+    if not degree:
+        return np.eye(len(factors))[np.argmin(factors)]
+    return np.polyfit(factors, np.eye(len(factors)), degree)[-1]
+
+
+def extrapolate(
+    factors: Sequence[float], points: Floats, variances: Floats, extrapolators: Sequence[str]
+) -> tuple[Floats, Floats]:
+    """Return the values at zero noise, and their derivatives by each point.
+
+    An exponential is used only where the points are of one sign and clear of their noise.
+
+    Args:
+        factors: The noise factors.
+        points: The values at each, along the first axis.
+        variances: Theirs.
+        extrapolators: The fits to try.
+    """
+    column = (-1, *[1] * (points.ndim - 1))
+    derivatives = np.broadcast_to(
+        polynomial_weights(factors, extrapolators).reshape(column), points.shape
     )
-    return evs, np.maximum(stds, line_stds)
-
-
-def _relative_error_of_exponential(factors: Floats, points: Floats, errors: Floats) -> Floats:
-    """Return the error of the intercept of a weighted line through the points' logarithms."""
-    weights = ((np.abs(points) + _TINY) / (errors + _TINY)) ** 2
-    total = weights.sum(axis=-1)
-    centre = weights @ factors / total
-    spread = (weights * (factors - centre[..., None]) ** 2).sum(axis=-1)
-    # Past 1 the points are mere noise, and the error is the value itself.
-    return np.minimum(np.sqrt(1 / total + centre**2 / (spread + _TINY)), 1)
+    values = (derivatives * points).sum(axis=0)
+    if len(set(factors)) == 1 or extrapolators[0] != "exponential":
+        return values, derivatives
+    x = np.reshape(factors, column)
+    with np.errstate(all="ignore"):
+        weights = points**2 / (points**2).sum(axis=0)
+        centre = (weights * x).sum(axis=0)
+        to_zero = weights * (1 - centre * (x - centre) / (weights * (x - centre) ** 2).sum(axis=0))
+        curved = np.sign(points[0]) * np.exp((to_zero * np.log(np.abs(points))).sum(axis=0))
+        by_point = curved * to_zero / points
+        is_clear = (points * np.sign(points[0]) > np.sqrt(variances)).all(axis=0)
+        fits = is_clear & ((by_point**2 * variances).sum(axis=0) <= 1)
+    return np.where(fits, curved, values), np.where(fits, by_point, derivatives)

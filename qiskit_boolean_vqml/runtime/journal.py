@@ -2,44 +2,46 @@
 
 import json
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from .cost import Cost
-from .readings import PauliEstimates
+from .._utils.arrays import Bits, Floats
+from .cost import JOB_SECONDS, REP_DELAY, Cost
+from .counts import Counts
+from .records import Record, array_of, describe_bits, describe_pubs, encode, read_counts
+from .samplers import Layout, PackedPub
 
-FORMAT = 1
+FORMAT = 2
 _MAX_COUNT = 10**12
+_TYPES = ("seed", "job", "submitted", "counts", "failed", "unsent", "intent", "result")
 _NAME = "qiskit-boolean-vqml"
 _HEADER = json.dumps({"journal": _NAME, "format": FORMAT}).encode()
-
-Record = dict[str, Any]
-# A copy's key, the Runtime pub that holds it, and its range in that pub's flattened results.
-Entry = tuple[str, int, int, int]
 
 
 class Journal:
     """What is known of earlier jobs. With no path it lasts only as long as this object.
 
     Attributes:
-        results: The measurement of each copy whose job has finished.
+        results: For each copy whose job has finished, that job's counts and its index there.
+        values: The same for format 1: each Pauli's value, standard error and readout correction.
         open: The intent of each job, by tag, that has no recorded outcome.
         seeds: The seeds that runs have drawn, in order.
-        shots: The shots of every job that may have reached the device.
+        spent: The shots and seconds of every job that may have reached the device.
     """
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         self.path = None if path is None else Path(path).expanduser().resolve()
-        self.results: dict[str, PauliEstimates] = {}
+        self.results: dict[int, tuple[Counts, int]] = {}
+        self.values: dict[str, Floats] = {}
         self.open: dict[str, Record] = {}
         self.seeds: list[int] = []
-        self.shots = 0
+        self.spent = Cost()
         self._offset = 0
         self._has_header = self._mid_line = False
         with self.locked():
@@ -70,30 +72,51 @@ class Journal:
         """Note a seed that this run drew."""
         self._write({"type": "seed", "seed": seed})
 
-    def record_intent(self, tag: str, cost: Cost, shots: int, entries: list[Entry]) -> None:
-        """Note a job before submitting it. ``shots`` is the number for each circuit."""
-        self._write(
-            {"type": "intent", "tag": tag, "cost": asdict(cost), "shots": shots, "copies": entries}
-        )
+    def holders(self) -> dict[int, str]:
+        """Return the tag of the open job that holds each copy."""
+        return {key: tag for tag, intent in self.open.items() for key in _keys(intent)}
+
+    def format_1_holders(self) -> dict[str, str]:
+        """Return the same for the open jobs of format 1."""
+        return {entry[0]: tag for tag, job in self.open.items() for entry in job.get("copies", ())}
+
+    def record_intent(
+        self,
+        tag: str,
+        cost: Cost,
+        shots: int,
+        twirls: int,
+        pubs: Sequence[PackedPub],
+        keys: Sequence[np.ndarray],
+        layout: Layout,
+    ) -> None:
+        """Note a job before submitting it. Each of its circuits gets ``shots``."""
+        record = {"type": "job", "tag": tag, "cost": asdict(cost), "shots": shots, "twirls": twirls}
+        self._write(record | {"pubs": describe_pubs(pubs, keys), "layout": layout})
 
     def record_job(self, tag: str, job_id: str) -> None:
         """Note the identifier that the service gave a job."""
         self._write({"type": "submitted", "tag": tag, "job_id": job_id})
 
-    def record_result(self, tag: str, measurements: dict[str, PauliEstimates]) -> None:
-        """Note what a job measured."""
-        copies = {key: [part.tolist() for part in each] for key, each in measurements.items()}
-        self._write({"type": "result", "tag": tag, "copies": copies})
+    def record_bits(self, tag: str, bits: Sequence[Bits], seconds: float | None) -> None:
+        """Note what a job measured, and the QPU time that the service counted, if it said."""
+        pubs = describe_bits(self.open[tag], bits)
+        self._write({"type": "counts", "tag": tag, "seconds": seconds, "pubs": pubs})
 
-    def record_loss(self, tag: str, *, reached_device: bool) -> None:
+    def record_values(self, tag: str, values: dict[str, list]) -> None:
+        """Note what a job of format 1 measured."""
+        self._write({"type": "result", "tag": tag, "copies": values})
+
+    def record_loss(self, tag: str, *, reached_device: bool, seconds: float | None = None) -> None:
         """Note that a job will give no result. Error texts stay out: they can hold credentials."""
-        self._write({"type": "failed" if reached_device else "unsent", "tag": tag})
+        kind = "failed" if reached_device else "unsent"
+        self._write({"type": kind, "tag": tag, "seconds": seconds})
 
     def _write(self, record: Record) -> None:
         if self.path is None:
             self._apply(record)
             return
-        self._append(self.path, json.dumps(record, separators=(",", ":")).encode())
+        self._append(self.path, json.dumps(record, separators=(",", ":"), default=encode).encode())
         self._read(self.path)
 
     def _append(self, path: Path, line: bytes) -> None:
@@ -128,19 +151,19 @@ class Journal:
             if isinstance(record, dict) and "type" in record:
                 try:
                     self._apply(record)
-                except (TypeError, ValueError, OverflowError) as error:
+                except (TypeError, ValueError, OverflowError, LookupError, zlib.error) as error:
                     raise ValueError(
                         f"The journal {self.path} has a damaged record ({error}): {line!r:.120}. "
                         "Restore the file, or delete that line, whose work is then paid for again."
                     ) from None
         elif isinstance(record, dict) and record.get("journal") == _NAME:
-            if record.get("format") != FORMAT:
+            if record.get("format") not in (1, FORMAT):
                 raise ValueError(
                     f"The journal {self.path} has format {record.get('format')!r}, but this "
-                    f"version reads format {FORMAT}. Upgrade {_NAME}, or start a new journal."
+                    f"version reads up to {FORMAT}. Upgrade {_NAME}, or start a new journal."
                 )
             self._has_header = True
-        elif not _HEADER.startswith(line.rstrip()):
+        elif not _HEADER.startswith(line.rstrip().removesuffix(b"1")):
             raise ValueError(
                 f"journal must be a journal or a new file, but {self.path} holds something "
                 "else. Choose another path."
@@ -151,25 +174,50 @@ class Journal:
             case {"type": "seed", "seed": int(seed)} if seed >= 0:
                 self.seeds.append(seed)
             case {
-                "type": "intent",
+                "type": "intent" | "job" as kind,
                 "tag": str(tag),
-                "cost": {"shots": int(total)},
+                "cost": {"shots": int(total)} as cost,
                 "shots": int(shots),
-                "copies": list(entries),
-            } if 0 < shots <= total <= _MAX_COUNT and all(map(_is_entry, entries)):
+            } if 0 < shots <= total <= _MAX_COUNT and (
+                all(map(_is_entry, record["copies"])) if kind == "intent" else _keys(record)
+            ):
+                seconds = _seconds(cost.setdefault("seconds", JOB_SECONDS + total * REP_DELAY))
                 self.open[tag] = record
-                self.shots += total
+                self.spent += Cost(shots=total, seconds=seconds)
             case {"type": "submitted", "tag": str(tag), "job_id": str(job_id)}:
                 self.open.get(tag, {})["job_id"] = job_id
             case {"type": "result", "tag": str(tag), "copies": dict(copies)}:
                 for key, parts in copies.items():
-                    self.results[key] = PauliEstimates(*np.array(parts, dtype=float, ndmin=2))
-                self.open.pop(tag, None)
-            case {"type": "failed" | "unsent" as kind, "tag": str(tag)}:
-                if (intent := self.open.pop(tag, None)) and kind == "unsent":
-                    self.shots -= intent["cost"]["shots"]
-            case {"type": "seed" | "intent" | "submitted" | "result" | "failed" | "unsent"}:
+                    self.values[key] = np.array(parts, dtype=float).reshape(3, -1)
+                self._close(tag, None)
+            case {"type": "counts", "tag": str(tag), "pubs": list(pubs)}:
+                for keys, counts in read_counts(self.open[tag], pubs) if tag in self.open else ():
+                    self.results.update((key, (counts, index)) for index, key in enumerate(keys))
+                self._close(tag, record.get("seconds"))
+            case {"type": "failed", "tag": str(tag)}:
+                self._close(tag, record.get("seconds"))
+            case {"type": "unsent", "tag": str(tag)}:
+                if tag in self.open:
+                    self.spent += Cost(shots=-self.open[tag]["cost"]["shots"])
+                self._close(tag, 0)
+            case {"type": kind} if kind in _TYPES:
                 raise ValueError("a field is missing or out of range")
+
+    def _close(self, tag: str, seconds: float | None) -> None:
+        """Forget an intent, and put the seconds that it really took in place of its estimate."""
+        if (intent := self.open.pop(tag, None)) and seconds is not None:
+            self.spent += Cost(seconds=_seconds(seconds) - intent["cost"]["seconds"])
+
+
+def _seconds(value: float) -> float:
+    if not 0 <= value <= _MAX_COUNT:
+        raise ValueError("a time is out of range")
+    return float(value)
+
+
+def _keys(intent: Record) -> list[int]:
+    pubs = (pub for pub in intent.get("pubs", ()) if "keys" in pub)
+    return [key for pub in pubs for key in array_of(pub, "keys").tolist()]
 
 
 def _is_entry(entry: object) -> bool:

@@ -1,5 +1,6 @@
 """Context managers that open a Runtime mode and yield a ``PackingEstimator`` in it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Any
@@ -7,26 +8,34 @@ from typing import Any
 from qiskit.providers import BackendV2
 from qiskit_ibm_runtime import Batch, Session
 
+from .._utils.checks import as_count
+from .cost import Budget
 from .packing_estimator import PackingEstimator
 
 
 def runtime_batch(
-    backend: BackendV2 | Session, *, max_time: int | str | None = None, **settings: Any
+    backend: BackendV2 | Session,
+    *,
+    max_time: int | str | None = None,
+    max_renewals: int | None = None,
+    **settings: Any,
 ) -> AbstractContextManager[PackingEstimator]:
     """Open a Runtime ``Batch``, yield a ``PackingEstimator`` in it, and close it on leaving.
 
-    A batch is charged for QPU time alone, so it suits most work. One that expires is replaced.
+    A batch is charged for QPU time alone, so it suits most work.
 
     Args:
         backend: The backend. An existing ``Batch`` or ``Session`` is used as it is and left open.
         max_time: The longest that the batch may last, in seconds or as text such as "2h 30m".
+        max_renewals: How often a batch that has expired may be replaced by a like one. By
+            default never if ``max_time`` is given, and otherwise as often as the work needs.
         **settings: Passed to ``PackingEstimator``.
 
     Returns:
         A context manager that yields the :class:`PackingEstimator`.
 
     Raises:
-        ValueError: If ``max_time`` is given with an existing session or batch.
+        ValueError: If ``max_time`` or ``max_renewals`` is given with an existing session or batch.
 
     Example:
         >>> from qiskit import QuantumCircuit
@@ -35,11 +44,15 @@ def runtime_batch(
         ...     float(device.run([(QuantumCircuit(1), "Z")]).result()[0].data.evs)
         1.0
     """
-    return _open(Batch, backend, max_time, settings)
+    return _open(Batch, backend, max_time, max_renewals, settings)
 
 
 def runtime_session(
-    backend: BackendV2 | Session, *, max_time: int | str | None = None, **settings: Any
+    backend: BackendV2 | Session,
+    *,
+    max_time: int | str | None = None,
+    max_renewals: int = 0,
+    **settings: Any,
 ) -> AbstractContextManager[PackingEstimator]:
     """Like ``runtime_batch``, with a ``Session``.
 
@@ -48,7 +61,8 @@ def runtime_session(
 
     Args:
         backend: As for :func:`runtime_batch`.
-        max_time: The longest that the session may last.
+        max_time: The longest that the session may last; by default ``max_seconds``, if given.
+        max_renewals: How often a session that has expired may be replaced. Each is billed.
         **settings: Passed to ``PackingEstimator``.
 
     Returns:
@@ -60,7 +74,7 @@ def runtime_session(
         ...     type(device.mode).__name__
         'Session'
     """
-    return _open(Session, backend, max_time, settings)
+    return _open(Session, backend, max_time, max_renewals, settings)
 
 
 @contextmanager
@@ -68,15 +82,24 @@ def _open(
     kind: type[Session],
     backend: BackendV2 | Session,
     max_time: int | str | None,
+    max_renewals: int | None,
     settings: dict[str, Any],
 ) -> Iterator[PackingEstimator]:
+    renewals = 0 if max_time else math.inf
+    if max_renewals is not None:
+        renewals = as_count(max_renewals, "max_renewals", 0)
     if isinstance(backend, BackendV2):
+        most = Budget(None, settings.get("max_seconds"), "max_").seconds
+        if kind is Session and max_time is None and most is not None:
+            max_time = max(1, int(most))  # all of a session's time is billed
         # It is not entered: that would capture the caller's other primitives too.
         mode = kind(backend, max_time=max_time)
-    elif max_time is None:
+    elif max_time is None and not max_renewals:
         mode = backend
     else:
-        raise ValueError("max_time cannot change an existing session or batch. Leave it out.")
+        raise ValueError(
+            "max_time and max_renewals cannot change an existing session or batch. Leave them out."
+        )
     with ExitStack() as unadopted:
         if mode is not backend:
             unadopted.callback(mode.close)
@@ -84,7 +107,11 @@ def _open(
         unadopted.pop_all()
     dispatcher = estimator._dispatcher
     if mode is not backend:
-        dispatcher.connection.adopt()
+        dispatcher.connection.adopt(max_time, renewals)
     # The lock is held between calls too, or a second process could take the journal in mid-run.
     with closing(estimator), dispatcher.journal.locked():
-        yield estimator
+        try:
+            yield estimator
+        except KeyboardInterrupt:
+            dispatcher.interrupt()
+            raise

@@ -1,191 +1,208 @@
-"""Turn copies into Runtime jobs of packed circuits, and read each copy's results back."""
+"""Fill jobs with copies. A job has one shot count, so a copy that needs more is repeated."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from qiskit.primitives import PrimitiveResult
-from qiskit.quantum_info import SparseObservable
-from qiskit_ibm_runtime.options_models import TwirlingOptions, ZneOptions
 
-from .._utils.arrays import Floats
-from ..transpiler.blocks import Block
-from ..transpiler.packing import Arrangement, Packer
-from ..transpiler.slots import Slot
-from .cost import Cost, ShotCost, noise_factors, split_shots
-from .extrapolation import extrapolated
-from .journal import Entry
-from .readings import MAX_PAULIS_PER_CIRCUIT, Basis, PauliEstimates
+from .._utils.arrays import Floats, Indices
+from ..transpiler.packing import BASIS_ANGLES, FLIP, Packer, Placement
+from .cost import JOB_SECONDS, Cost
+from .samplers import PackedPub
+from .settings import Settings
+from .workload import Experiment, Workload
+
+_MIN_CALIBRATION_SHOTS = 64
+_BYTES_PER_VALUE = 11  # in base 64
+# The service ends a job after three hours.
+_MAX_JOB_SECONDS = 5000
 
 
 class Task(NamedTuple):
-    """A copy, ready to place. ``position`` counts the copies of one call."""
+    """Some copies of an experiment, on one lane and at one noise factor."""
 
-    key: str
-    position: int
-    block: Block
-    values: Floats
-    basis: Basis
-    shot_cost: ShotCost
+    experiment: Experiment
+    placement: Placement
+    fold: float
+    copies: Indices
+
+    @property
+    def bindings(self) -> Indices:
+        """The bindings of its copies, in order."""
+        return np.unique(self.copies // len(self.experiment.bases))
 
 
-# For each slot of an arrangement, its task, or None where it is spare.
-Row = list[Task | None]
+def tasks_of(
+    experiment: Experiment, copies: Indices, packer: Packer, fold: float
+) -> Iterator[Task]:
+    """Yield copies by the lane that their owner keeps."""
+    placement = packer.place(experiment.circuit, experiment.digest, experiment.qubits)
+    lanes = placement.lanes(experiment.owners.total)
+    lane_of = experiment.owners.indices[copies // len(experiment.bases)] % len(lanes)
+    for lane in np.unique(lane_of):
+        yield Task(experiment, lanes[lane], fold, copies[lane_of == lane])
+
+
+class Copies:
+    """The copies of some tasks, in one flat list.
+
+    Attributes:
+        tasks: The tasks.
+        numbers: For each experiment and noise factor, the indices of its tasks.
+        task_of: Each copy's task.
+        slots: The slots that each of its shots measures it on.
+        share: The part of a circuit that it takes.
+        seconds: The QPU time of one of its shots.
+    """
+
+    def __init__(
+        self, workload: Workload, needed: Sequence[Indices], packer: Packer, settings: Settings
+    ) -> None:
+        self.packer, self.settings = packer, settings
+        self.tasks = tasks = list[Task]()
+        self.numbers: list[list[range]] = [[] for _ in needed]
+        for numbers, experiment, copies in zip(
+            self.numbers, workload.experiments, needed, strict=True
+        ):
+            for fold in settings.folds:
+                first = len(tasks)
+                tasks += tasks_of(experiment, copies, packer, fold)
+                numbers.append(range(first, len(tasks)))
+        sizes = [len(task.copies) for task in tasks]
+        self.starts = np.cumsum([0, *sizes])
+        self.task_of = np.repeat(np.arange(len(tasks)), sizes)
+        lanes: dict[tuple[Placement, float], int] = {}
+        for task in tasks:
+            lanes.setdefault((task.placement.siblings[0], task.fold), len(lanes))
+            lanes.setdefault((task.placement, task.fold), len(lanes))
+        duration = cache(Placement.duration)
+        columns = [
+            (
+                *(len(where.slots), len(where.siblings), where.sharing, len(where.parameters)),
+                *(
+                    lanes[where, fold],
+                    lanes[where.siblings[0], fold],
+                    duration(where.siblings[0], fold),
+                ),
+            )
+            for _, where, fold, _ in tasks
+        ]
+        table = np.reshape(columns, (-1, 7))[self.task_of].T.copy()
+        self.slots, self.lanes, self._sharing, self._num_values = table[:4]
+        self._lane, self._first_lane, self.share = *table[4:6], 1 / (table[1] * table[2])
+        self.seconds = self.share * (settings.idle_seconds + table[6])
+
+    def __len__(self) -> int:
+        return len(self.task_of)
+
+    @property
+    def max_shots(self) -> int:
+        """The most shots that a job may have in all."""
+        longest = max((self.seconds / self.share).max(), 1e-9)
+        return min(self.settings.limits.shots, int(_MAX_JOB_SECONDS / longest))
+
+    def pack(self, chosen: Indices, repeats: Indices, shots: int) -> list["PackedJob"]:
+        """Split copies, each run ``repeats`` times with ``shots``, into jobs within the limits."""
+        limits, states, jobs = self.settings.limits, self.settings.num_states, []
+        room = min(limits.circuits, self.max_shots // shots)
+        while len(chosen):
+            chosen, repeats, added = self._side_by_side(chosen, repeats)
+            # Each array has an entry for each number of copies that the job might take.
+            most = slice(0, math.ceil(max(room, 1) / self.share[chosen[0]]))
+            taken, counts = chosen[most], repeats[most]
+            circuits = np.ceil(np.cumsum(added[most] / self._sharing[taken]) - 1e-9)
+            size = _BYTES_PER_VALUE * np.cumsum(counts * self._num_values[taken])
+            calibrations = np.zeros(len(taken))
+            if states:
+                # Its error is shared, so it gets more shots than a copy: the root of their number.
+                fewest = _MIN_CALIBRATION_SHOTS / (shots * np.minimum.accumulate(self.slots[taken]))
+                wanted = np.cumsum(added[most]) / (states * np.sqrt(1 + np.arange(len(taken))))
+                calibrations = np.maximum(np.ceil(fewest), np.round(wanted))
+            extra = np.ceil(
+                states * calibrations * np.maximum.accumulate(1 / self._sharing[taken]) - 1e-9
+            )
+            fits = (circuits + extra <= room) & ((size <= limits.bytes) | (size == size[0]))
+            if not fits[0]:
+                total = int(circuits[0] + extra[0])
+                raise ValueError(
+                    f"The smallest job takes {total} circuits and {total * shots:,} shots with its "
+                    f"mitigation, but max_circuits_per_job is {limits.circuits:,} and "
+                    f"max_shots_per_job allows {self.max_shots:,}. Raise the limit, ask for less "
+                    "precision, or lower resilience_level."
+                )
+            count = len(fits) if fits.all() else int(fits.argmin())
+            order = np.argsort(taken[:count], kind="stable")
+            taken, counts, total = taken[order], counts[order], int((circuits + extra)[count - 1])
+            mean_seconds = (counts @ self.seconds[taken]) / (counts @ self.share[taken])
+            seconds = round(JOB_SECONDS + total * shots * float(mean_seconds), 6)
+            cost = Cost(total, 1, total * shots, seconds)
+            jobs.append(PackedJob(self, taken, counts, shots, int(calibrations[count - 1]), cost))
+            chosen, repeats = chosen[count:], repeats[count:]
+        return jobs
+
+    def _side_by_side(self, chosen: Indices, repeats: Indices) -> tuple[Indices, Indices, Indices]:
+        """Order copies so that lanes fill together, and say how many rows each one adds."""
+        if self.lanes[chosen].max() == 1:
+            return chosen, repeats, repeats
+        order = np.argsort(self._lane[chosen], kind="stable")
+        chosen, repeats = chosen[order], repeats[order]
+        ends = np.cumsum(repeats)
+        ends -= (ends - repeats)[np.searchsorted(self._lane[chosen], self._lane[chosen])]
+        order = np.lexsort((ends, self._first_lane[chosen]))
+        chosen, repeats, ends = chosen[order], repeats[order], ends[order]
+        is_first = np.diff(self._first_lane[chosen], prepend=-1) != 0
+        return chosen, repeats, np.where(is_first, ends, np.diff(ends, prepend=0))
 
 
 @dataclass(frozen=True)
-class JobLimits:
-    """The most that one job may hold."""
-
-    circuits: int
-    shots: int
-    bytes: int
-
-
-@dataclass
 class PackedJob:
-    """The packed circuits of one Runtime job. Each arrangement becomes one pub."""
+    """One job: some of ``copies``, how often each is repeated, and likewise its calibration."""
 
-    shot_cost: ShotCost
-    rows: dict[Arrangement, list[Row]] = field(default_factory=dict)
+    copies: Copies
+    chosen: Indices
+    repeats: Indices
+    shots: int
+    calibrations: int
+    cost: Cost
 
-    @property
-    def cost(self) -> Cost:
-        """What running it takes."""
-        return self.shot_cost.job(sum(map(len, self.rows.values())))
-
-    @property
-    def position(self) -> int:
-        """The first of its copies, which tells it from the other jobs of a call."""
-        rows = (row for rows in self.rows.values() for row in rows)
-        return min(task.position for row in rows for task in row if task)
-
-    @property
-    def qubits(self) -> frozenset[int]:
-        """The physical qubits that it uses."""
-        return frozenset().union(*(slot for arrangement in self.rows for _, slot in arrangement))
-
-    def build(self, packer: Packer) -> tuple[list[Any], list[Entry]]:
-        """Return the ISA pubs, and where each copy's results will be."""
-        width = 1 + max(self.qubits) if packer.device.all_to_all else packer.device.num_qubits
-        pubs: list[Any] = []
-        entries: list[Entry] = []
-        for arrangement, rows in self.rows.items():
-            # Each circuit is given its own Paulis. They commute qubit-wise, so Runtime reads them
-            # all from the same shots, turning each copy into its own basis.
-            observables = np.empty((len(rows), max(map(_num_paulis, rows))), dtype=object)
-            for number, row in enumerate(rows):
-                paulis: list[SparseObservable] = []
-                for task, (block, slot) in zip(row, arrangement, strict=True):
-                    if task:
-                        start = number * observables.shape[1] + len(paulis)
-                        entries.append((task.key, len(pubs), start, start + len(task.basis.paulis)))
-                        paulis += _placed(task.basis, block, slot, width)
-                padding = paulis[:1] * (observables.shape[1] - len(paulis))
-                for column, pauli in enumerate(paulis + padding):
-                    observables[number, column] = pauli
-            circuit = packer.circuit(arrangement, width)
-            values = np.array([_values(row) for row in rows])
-            kept = [parameter.index for parameter in circuit.parameters]
-            pubs.append((circuit, observables, {tuple(circuit.parameters): values[:, None, kept]}))
-        return pubs, entries
-
-
-def pack(tasks: list[Task], packer: Packer, limits: JobLimits) -> list[PackedJob]:
-    """Fill circuits with the tasks, and jobs with the circuits."""
-    queues: dict[ShotCost, dict[Block, list[Task]]] = defaultdict(lambda: defaultdict(list))
-    for task in tasks:
-        queues[task.shot_cost][task.block].append(task)
-    jobs: list[PackedJob] = []
-    for shot_cost, by_block in queues.items():
-        room = _circuits_per_job(shot_cost, limits)
-        circuits, size = room, 0
-        for arrangement, row in _rows(by_block, packer):
-            # Runtime sends each Pauli as a device-wide label, and each value in base 64.
-            row_size = _num_paulis(row) * (packer.device.num_qubits + 16)
-            row_size += 11 * sum(len(block.columns) for block, _ in arrangement)
-            if circuits == room or size + row_size * shot_cost.folds > limits.bytes:
-                jobs.append(PackedJob(shot_cost))
-                circuits = size = 0
-            jobs[-1].rows.setdefault(arrangement, []).append(row)
-            circuits, size = circuits + 1, size + row_size * shot_cost.folds
-    return jobs
-
-
-def read_results(
-    result: PrimitiveResult, entries: list[Entry], shots: int
-) -> dict[str, PauliEstimates]:
-    """Cut a job's results into those of its copies."""
-    tables = []
-    for pub in result:
-        data = pub.data
-        if "evs_noise_factors" in data:
-            options = result.metadata["options"]
-            factors = np.array(noise_factors(ZneOptions(**options["resilience"]["zne"])))
-            twirls = split_shots(shots, TwirlingOptions(**options["twirling"]))[0]
-            evs, stds = extrapolated(pub, factors, twirls)
-            measured = data.evs_noise_factors[..., 0]
-            shot_noise = data.ensemble_stds_noise_factors[..., 0]
-        else:
-            evs = measured = data.evs
-            shot_noise = data.ensemble_standard_error
-            # The spread of a few twirls can fall far below the shot noise by chance.
-            stds = np.maximum(data.stds, shot_noise)
-        # Runtime reports s * raw and s * sqrt((1 - raw^2) / shots), which gives the scale s back.
-        scales = np.sqrt(np.maximum(measured**2 + shots * shot_noise**2, 1)).round(9)
-        tables.append(np.array([evs, stds, scales]).reshape(3, -1))
-    return {key: PauliEstimates(*tables[pub][:, start:stop]) for key, pub, start, stop in entries}
-
-
-def _circuits_per_job(shot_cost: ShotCost, limits: JobLimits) -> int:
-    overhead, smallest = shot_cost.job(0), shot_cost.job(1)
-    if smallest.circuits > limits.circuits or smallest.shots > limits.shots:
-        raise ValueError(
-            f"The smallest job takes {smallest.circuits} circuits and {smallest.shots:,} shots "
-            f"with its mitigation, but max_circuits_per_job is {limits.circuits} and "
-            f"max_shots_per_job is {limits.shots:,}. Raise the limit, ask for less precision, or "
-            "lower resilience_level."
+    def by_task(self) -> list[tuple[int, Indices]]:
+        """Return each of its tasks, with the positions of that task's copies in ``chosen``."""
+        tasks, starts = np.unique(self.copies.task_of[self.chosen], return_index=True)
+        return list(
+            zip(tasks.tolist(), np.split(np.arange(len(self.chosen)), starts[1:]), strict=True)
         )
-    by_shots = (limits.shots - overhead.shots) // shot_cost.shots
-    return min(limits.circuits - overhead.circuits, by_shots) // shot_cost.folds
+
+    def calibrated_qubits(self) -> Indices:
+        """Return the physical qubits that it measures."""
+        placements = {self.copies.tasks[task].placement for task, _ in self.by_task()}
+        return np.unique(np.concatenate([where.measured.ravel() for where in placements]))
+
+    def pubs(self) -> tuple[list[PackedPub], list[Indices]]:
+        """Return the pubs, the calibration last, and the copies of each of the others."""
+        alike: dict[tuple[Placement, float], list[tuple[Indices, Floats]]] = {}
+        for index, positions in self.by_task():
+            experiment, placement, fold, copies = self.copies.tasks[index]
+            numbers = copies[self.chosen[positions] - self.copies.starts[index]]
+            bindings, bases = np.divmod(numbers, len(experiment.bases))
+            angles = BASIS_ANGLES[experiment.bases].reshape(len(experiment.bases), -1)
+            values = experiment.values[:, placement.block.columns][bindings], angles[bases]
+            alike.setdefault((placement, fold), []).append((positions, np.hstack(values)))
+        pubs, held = [], []
+        for (placement, fold), parts in alike.items():
+            positions, rows = map(np.concatenate, zip(*parts, strict=True))
+            order = np.argsort(self.repeats[positions], kind="stable")
+            pubs.append(PackedPub(placement, fold, rows[order], self.repeats[positions[order]]))
+            held.append(self.chosen[positions[order]])
+        if states := self.copies.settings.num_states:
+            placement = self.copies.packer.calibration(tuple(self.calibrated_qubits().tolist()))
+            prepared = BASIS_ANGLES[[0, FLIP][:states]]
+            pubs.append(PackedPub(placement, 1.0, prepared, np.full(states, self.calibrations)))
+        return pubs, held
 
 
-def _rows(by_block: dict[Block, list[Task]], packer: Packer) -> Iterator[tuple[Arrangement, Row]]:
-    waiting = {block: iter(tasks) for block, tasks in by_block.items()}
-    counts = {block: len(tasks) for block, tasks in by_block.items()}
-    loads = {
-        block: max(len(task.basis.paulis) for task in tasks) / MAX_PAULIS_PER_CIRCUIT
-        for block, tasks in by_block.items()
-    }
-    for repeated in packer.arrange(counts, loads):
-        for _ in range(repeated.repeats):
-            yield (
-                repeated.arrangement,
-                [next(waiting[block], None) for block, _ in repeated.arrangement],
-            )
-
-
-def _num_paulis(row: Row) -> int:
-    return sum(len(task.basis.paulis) for task in row if task)
-
-
-def _values(row: Row) -> Floats:
-    # Only the last slots of a row are spare, and the first holds the same block. Its values are
-    # sure to be in the domain of the angle expressions, as zeros are not.
-    tasks = (task or row[0] for task in row)
-    return np.concatenate([task.values[task.block.columns] for task in tasks if task])
-
-
-@lru_cache(4096)
-def _placed(basis: Basis, block: Block, slot: Slot, width: int) -> list[SparseObservable]:
-    """Move a copy's Paulis from its logical qubits to the physical ones that hold them."""
-    placed = []
-    for x, z in basis.paulis:
-        qubits = [qubit for qubit in block.outputs if (x | z) >> qubit & 1]
-        letters = "".join("IXZY"[(x >> qubit & 1) + 2 * (z >> qubit & 1)] for qubit in qubits)
-        wires = [slot[block.outputs[qubit]] for qubit in qubits]
-        placed.append(SparseObservable.from_sparse_list([(letters, wires, 1.0)], width))
-    return placed
+def total_cost(jobs: Sequence[PackedJob]) -> Cost:
+    """Return what the jobs cost together."""
+    return sum((job.cost for job in jobs), Cost())

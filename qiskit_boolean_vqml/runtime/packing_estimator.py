@@ -2,27 +2,37 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from qiskit.primitives import BaseEstimatorV2, EstimatorPubLike
-from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.providers import BackendV2
+from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
-from qiskit_ibm_runtime import Estimator, Session
+from qiskit_ibm_runtime import Session
 from qiskit_ibm_runtime.options_models import EstimatorOptions
 
 from .._utils.arrays import Seed
 from .._utils.checks import as_count, fixed_seed
+from ..engine.frontend.noise import ModelNoise, TargetNoise
 from ..transpiler.packing import Packer
+from .calls import Work
 from .connection import Connection
-from .cost import Cost, ShotCost
+from .cost import Budget, Cost
+from .device_model import DeviceModel
 from .dispatch import Call, Dispatcher
+from .estimates import Measurement
 from .journal import Journal
-from .packed_jobs import JobLimits, pack
+from .packed_jobs import total_cost
 from .packing_job import PackingJob, RunState
-from .workload import Workload
+from .pubs import PubRequests
+from .samplers import LocalSampler, errors_of, is_fake, noise_digest
+from .settings import JobLimits, Settings, own_options
+from .twin import DeviceTwin
+from .workload import Goal, Request
 
 # An Aer simulator with no coupling map reports the width of the largest statevector that fits in
 # memory. Simulated piece by piece, it can be as wide as a large device on any machine.
@@ -30,32 +40,36 @@ _SIMULATOR_QUBITS = 256
 
 
 class PackingEstimator(BaseEstimatorV2):
-    """Runs logical pubs through Qiskit Runtime, many small circuits side by side in each one.
+    """Runs logical pubs on a backend's sampler, each small circuit on many slots at once.
 
-    Each distinct circuit is transpiled once. Its copies, one for each parameter set and
-    measurement basis, go on disjoint low-error qubits together with those of the call's other
-    pubs. Results come back in the callers' shapes and order, with standard errors that include
-    the covariance of terms read from the same shots.
+    Each distinct circuit is transpiled once and given fixed, disjoint, low-error slots, which
+    share the shots of each parameter set and measurement basis. Values come from the raw bits.
+    Their standard errors include the covariance of terms read from the same shots, and the error
+    of the readout calibration that they share.
 
     Args:
-        mode: A backend, ``Session`` or ``Batch``. Any backend that is not IBM's is simulated on
-            Aer, as in Runtime's local mode.
-        precision: The default precision; a circuit gets ``1 / precision**2`` shots. If None,
-            ``options`` decides, and Runtime's default is 1/64.
+        mode: A backend, ``Session`` or ``Batch``. A fake backend is simulated on the engine, and
+            any other really runs.
+        precision: The default precision; each circuit is measured ``1 / precision**2`` times. If
+            None, ``options`` decides, and Runtime's default is 1/64.
         journal: A file that records jobs and results, so that a rerun pays for none again.
         max_shots: The most shots to spend, counting everything in the journal.
+        max_seconds: The most QPU time to spend, likewise.
         seed: Fixes the shot noise of a local backend, which is still fresh for each pub and call.
         options: Runtime's ``EstimatorOptions``, or a dictionary of them.
-        gap: The idle qubits between copies, against crosstalk.
+        gap: The idle qubits between slots, against crosstalk.
         max_error_ratio: Leave out slots whose estimated error is more than this many times that
             on the device's median qubits and couplers.
-        max_copies: The most copies in one circuit; 1 turns packing off.
+        max_copies: The most slots in one circuit; 1 turns packing off.
         optimization_level: The transpiler's.
         max_circuits_per_job: The most circuits in one job.
         max_shots_per_job: The most shots in one job.
-        max_bytes_per_job: The most observables and values in one job, as estimated bytes.
-        max_retries: How often to repeat a failed job or request.
-        backoff: Seconds before the first retry. Each further one waits twice as long.
+        max_bytes_per_job: The most parameter values in one job, as estimated bytes.
+        max_jobs_per_minute: The most jobs to create on IBM's service in a minute.
+        max_retries: How often to repeat a job that may yet succeed. A request that meets an outage
+            is repeated seven times as often, which by default takes a quarter of an hour.
+        backoff: Seconds before the first retry. Each further one waits twice as long, up to 60
+            times this.
         progress: Whether to show progress. By default long waits do, in a terminal or notebook.
 
     Example:
@@ -67,10 +81,10 @@ class PackingEstimator(BaseEstimatorV2):
         >>> estimator.run([(circuit, "Z", [[0], [1], [0]])]).result()[0].data.evs
         array([ 1., -1.,  1.])
         >>> estimator.usage
-        Cost(circuits=1, jobs=1, shots=100)
+        Cost(circuits=1, jobs=1, shots=100, seconds=2.025)
     """
 
-    flattens_circuits = True
+    flattens_circuits = takes_requests = True
 
     def __init__(
         self,
@@ -79,15 +93,17 @@ class PackingEstimator(BaseEstimatorV2):
         precision: float | None = None,
         journal: str | os.PathLike[str] | None = None,
         max_shots: int | None = None,
+        max_seconds: float | None = None,
         seed: Seed = None,
         options: EstimatorOptions | dict[str, Any] | None = None,
         gap: int = 1,
         max_error_ratio: float = 3.0,
         max_copies: int | None = None,
         optimization_level: int = 2,
-        max_circuits_per_job: int = 300,
+        max_circuits_per_job: int = 1_000_000,
         max_shots_per_job: int = 10_000_000,
         max_bytes_per_job: int = 32_000_000,
+        max_jobs_per_minute: int = 5,
         max_retries: int = 3,
         backoff: float = 1.0,
         progress: bool | None = None,
@@ -98,30 +114,31 @@ class PackingEstimator(BaseEstimatorV2):
             raise ValueError(f"backoff must be a time in seconds, got {backoff!r}.")
         if as_count(optimization_level, "optimization_level", 0) > 3:
             raise ValueError(f"optimization_level must be 0 to 3, got {optimization_level}.")
-        connection = Connection(mode)
+        connection = Connection(
+            mode,
+            as_count(max_retries, "max_retries", 0),
+            backoff,
+            as_count(max_jobs_per_minute, "max_jobs_per_minute"),
+        )
         self.precision = precision
-        self.options = _own_options(options, connection.backend)
-        self._packer = Packer(
-            connection.backend.target,
-            *_room(connection.backend, max_copies),
+        self.options = own_options(options, connection.backend)
+        self._max_copies = None if max_copies is None else as_count(max_copies, "max_copies")
+        self._new_packer = partial(
+            Packer,
             gap=as_count(gap, "gap", 0),
             max_error_ratio=max_error_ratio,
             optimization_level=optimization_level,
         )
-        self._dispatcher = Dispatcher(
-            connection,
-            limits=JobLimits(
-                as_count(max_circuits_per_job, "max_circuits_per_job"),
-                as_count(max_shots_per_job, "max_shots_per_job"),
-                as_count(max_bytes_per_job, "max_bytes_per_job"),
-            ),
-            max_shots=None if max_shots is None else as_count(max_shots, "max_shots", 0),
-            max_retries=as_count(max_retries, "max_retries", 0),
-            backoff=backoff,
-            progress=progress,
-            journal=Journal(journal),
+        self._calibration: object = None
+        self._limits = JobLimits(
+            as_count(max_circuits_per_job, "max_circuits_per_job"),
+            as_count(max_shots_per_job, "max_shots_per_job"),
+            as_count(max_bytes_per_job, "max_bytes_per_job"),
         )
-        ShotCost.of(precision, self._final_options())
+        budget = Budget(max_shots, max_seconds, "max_")
+        Settings(connection.backend, self.options, precision, self._limits)
+        sampler = LocalSampler(connection.backend)
+        self._dispatcher = Dispatcher(connection, sampler, Journal(journal), budget, progress)
         self._state = RunState(self._dispatcher)
         seed = self.options.simulator.seed_simulator if seed is None else seed
         self._rng = np.random.default_rng(seed)
@@ -142,6 +159,28 @@ class PackingEstimator(BaseEstimatorV2):
         """What this estimator has submitted, retries included. Journal answers are free."""
         return self._dispatcher.usage
 
+    @property
+    def settings(self) -> Settings:
+        """What its options now ask for.
+
+        :meta private:
+        """
+        return Settings(self.backend, self.options, self.precision, self._limits)
+
+    def twin(self) -> DeviceTwin:
+        """Return an estimator that predicts this one on the engine, at no cost.
+
+        It gives the mean of what this one would return, on the same qubits and with the same
+        mitigation. For a QNN on it, ``return_std=True`` predicts the standard error, and
+        ``objective`` is the expected loss, shot noise included.
+
+        Returns:
+            The twin, for the backend's newest calibration or its noise model as it is now.
+        """
+        with self._state.exclusive():
+            self._calibrate()
+            return DeviceTwin(self._new_model(), self.settings)
+
     def plan(self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None) -> Cost:
         """Return what ``run`` would submit now, without sending anything.
 
@@ -152,11 +191,7 @@ class PackingEstimator(BaseEstimatorV2):
         Returns:
             The :class:`Cost`, without what the journal already holds.
         """
-        with self._state.exclusive():
-            workload = self._workload(pubs, precision, self._final_options())
-            unsent = self._dispatcher.sort(workload.tasks(self._state.asked))[1]
-            jobs = pack(unsent, self._packer, self._dispatcher.limits)
-        return sum((job.cost for job in jobs), Cost())
+        return self.cost(PubRequests(pubs, precision).requests)
 
     def run(
         self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None
@@ -171,14 +206,32 @@ class PackingEstimator(BaseEstimatorV2):
             A job whose results have ``evs`` and ``stds`` in each pub's broadcast shape.
 
         Raises:
-            BudgetExceededError: If they would pass ``max_shots``. Nothing is submitted then.
+            BudgetExceededError: If they would pass ``max_shots`` or ``max_seconds``. Nothing is
+                submitted then.
         """
-        self._dispatcher.connection.check_open()
-        options = self._final_options()
+        work, settings = PubRequests(pubs, precision), self.settings
+        return self._submit(work.requests, None, None, lambda found: work.result(found, settings))
+
+    def measure(
+        self, requests: Sequence[Request], budget: Budget | None = None, goal: Goal | None = None
+    ) -> Measurement:
+        """Run requests and wait for them. `Work` describes the arguments.
+
+        :meta private:
+        """
+        return self._submit(requests, budget, goal, lambda found: found).result()
+
+    def cost(
+        self, requests: Sequence[Request], budget: Budget | None = None, goal: Goal | None = None
+    ) -> Cost:
+        """Return what `measure` would submit now.
+
+        :meta private:
+        """
         with self._state.exclusive():
-            workload = self._workload(pubs, precision, options)
-            call = Call([], self._packer, options, int(self._rng.integers(2**63)))
-            return PackingJob(self._state, workload, call)
+            work = self._work(requests, budget, goal)
+            keys = work.ask(Counter(self._state.asked))
+            return total_cost(work.plan.jobs(self._dispatcher.sort(keys)[1]))
 
     def seed_run(self, seed: int | None) -> int:
         """Return the seed for a training run, and restart local shot noise from it.
@@ -204,7 +257,7 @@ class PackingEstimator(BaseEstimatorV2):
         return seed
 
     def close(self) -> None:
-        """Refuse further work, and close any session or batch opened to replace an expired one."""
+        """Refuse further work, and close a session or batch that was opened for it."""
         self._dispatcher.connection.close()
 
     def __copy__(self) -> Self:
@@ -221,52 +274,64 @@ class PackingEstimator(BaseEstimatorV2):
             "pickle model.on(None). In a parallel search, use n_jobs=1."
         )
 
-    def _final_options(self) -> EstimatorOptions:
-        options = Estimator(self.mode or self.backend, self.options).finalize_options()
-        resilience = options.resilience
-        if resilience.pec_mitigation or (
-            resilience.zne_mitigation and resilience.zne.amplifier == "pea"
-        ):
-            raise ValueError(
-                "options ask for PEC or PEA, which need a noise model learned for the layers of "
-                "each packed circuit. Use resilience_level 1 or 2, or Runtime's own Estimator."
+    def _submit(
+        self,
+        requests: Sequence[Request],
+        budget: Budget | None,
+        goal: Goal | None,
+        finish: Callable[[Measurement], Any],
+    ) -> PackingJob:
+        dispatcher = self._dispatcher
+        dispatcher.connection.check_open()
+        with self._state.exclusive():
+            work, holders = (
+                self._work(requests, budget, goal),
+                dispatcher.journal.format_1_holders(),
             )
-        return options
+            if tags := {holders[key] for key in work.claimed_keys() if key in holders}:
+                for tag in tags:
+                    dispatcher.settle(tag)
+                work = self._work(requests, budget, goal)
+            call = Call(work.plan, budget or Budget(), int(self._rng.integers(2**63)))
+            return PackingJob(self._state, work, call, finish)
 
-    def _workload(
-        self, pubs: Iterable[EstimatorPubLike], precision: float | None, options: EstimatorOptions
-    ) -> Workload:
-        precision = self.precision if precision is None else precision
-        coerced = [EstimatorPub.coerce(pub, precision) for pub in pubs]
-        shot_costs = {
-            each: ShotCost.of(each, options) for each in {pub.precision for pub in coerced}
-        }
-        return Workload(coerced, self.backend.name, shot_costs, self._packer.compiler)
-
-
-def _own_options(
-    options: EstimatorOptions | dict[str, Any] | None, backend: BackendV2
-) -> EstimatorOptions:
-    if options is None or isinstance(options, dict):
-        options = EstimatorOptions(**options or {})
-    if not isinstance(options, EstimatorOptions):
-        raise TypeError(
-            "options must be a dictionary or qiskit_ibm_runtime.options_models.EstimatorOptions, "
-            f"got {type(options).__module__}.{type(options).__name__}."
+    def _work(self, requests: Sequence[Request], budget: Budget | None, goal: Goal | None) -> Work:
+        self._calibrate()
+        journal, backend = self._dispatcher.journal, self.backend
+        pending = (
+            journal.format_1_holders() if self._dispatcher.connection.service is not None else {}
         )
-    copied = EstimatorOptions.model_copy(options, deep=True)
-    is_ideal = isinstance(backend, AerSimulator) and backend.options.noise_model is None
-    if is_ideal and "resilience_level" not in copied.model_fields_set:
-        copied.resilience_level = 0
-    return copied
+        noise = b"" if journal.path is None else noise_digest(backend)
+        device = self.settings, self._packer, self._model, backend.name, noise
+        return Work(requests, budget, goal, *device, [*journal.values, *pending])
+
+    def _calibrate(self) -> None:
+        """Place circuits afresh if the backend's calibration or noise model has changed."""
+        backend, target = self.backend, self._dispatcher.connection.latest_target()
+        model = backend.options.noise_model if isinstance(backend, AerSimulator) else None
+        if (calibration := (errors_of(target), id(model), str(model))) != self._calibration:
+            self._packer = self._new_packer(target, *_room(backend, target, self._max_copies))
+            self._model = cache(self._new_model)
+            self._calibration, self._dispatcher.sampler = calibration, LocalSampler(backend)
+
+    def _new_model(self) -> DeviceModel:
+        if not isinstance(self.backend, AerSimulator):
+            return DeviceModel(self._packer, TargetNoise(self._packer.target))
+        model = self.backend.options.noise_model
+        return DeviceModel(self._packer, None if model is None else ModelNoise(model))
 
 
-def _room(backend: BackendV2, max_copies: int | None) -> tuple[int, int]:
-    """Return how many qubits and how many copies a circuit may have."""
+def _room(backend: BackendV2, target: Target, max_copies: int | None) -> tuple[int, int, bool]:
+    """Return the qubits and slots that a circuit may have, and whether all qubits are alike."""
     width = backend.num_qubits or _SIMULATOR_QUBITS
-    if isinstance(backend, AerSimulator) and backend.coupling_map is None:
-        width = max(width, _SIMULATOR_QUBITS)
-        # Further copies would escape a noise model that names its qubits.
-        if getattr(backend.options.noise_model, "noise_qubits", None):
-            return width, 1
-    return width, width if max_copies is None else as_count(max_copies, "max_copies")
+    if isinstance(backend, AerSimulator):
+        if backend.coupling_map is None:
+            width = max(width, _SIMULATOR_QUBITS)
+            # Further copies would escape a noise model that names its qubits.
+            names_qubits = getattr(backend.options.noise_model, "noise_qubits", None)
+            return width, 1 if names_qubits else max_copies or width, True
+    elif not is_fake(backend):
+        reported = (each for listed in target.values() for each in listed.values() if each)
+        if not any(each.error for each in reported):  # a simulator, which pays for width
+            return width, 1, False
+    return width, max_copies or width, False

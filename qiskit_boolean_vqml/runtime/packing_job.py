@@ -3,15 +3,17 @@
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
-from qiskit.primitives import BasePrimitiveJob, PrimitiveResult, PubResult
+from qiskit.primitives import BasePrimitiveJob
 from qiskit.providers import JobError, JobStatus
 
+from .calls import Work
 from .dispatch import Call, Dispatcher
-from .workload import Workload
+from .estimates import Measurement
 
 
 @dataclass
@@ -19,7 +21,7 @@ class RunState:
     """What the calls of one estimator share. ``asked`` counts the requests for each digest."""
 
     dispatcher: Dispatcher
-    asked: Counter[str] = field(default_factory=Counter)
+    asked: Counter[int] = field(default_factory=Counter)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     @contextmanager
@@ -29,21 +31,23 @@ class RunState:
             yield
 
 
-class PackingJob(BasePrimitiveJob[PrimitiveResult[PubResult], JobStatus]):
+class PackingJob(BasePrimitiveJob[Any, JobStatus]):
     """All the Runtime jobs of one call. They are submitted at once, and awaited by ``result``.
 
     Waiting happens in the caller's thread, so Ctrl-C stops it and nothing is submitted afterwards.
     """
 
-    def __init__(self, state: RunState, workload: Workload, call: Call) -> None:
+    def __init__(
+        self, state: RunState, work: Work, call: Call, finish: Callable[[Measurement], Any]
+    ) -> None:
         super().__init__(str(uuid.uuid4()))
-        self._state, self._workload, self._call = state, workload, call
-        self._result: PrimitiveResult[PubResult] | None = None
+        self._state, self._work, self._call, self._finish = state, work, call, finish
+        self._result: Any = None
         self._status = JobStatus.INITIALIZING
         with self._attempt():
             pass
 
-    def result(self, timeout: float | None = None) -> PrimitiveResult[PubResult]:
+    def result(self, timeout: float | None = None) -> Any:
         """Wait for the results, retrying what fails.
 
         After a timeout, an interruption or an error, calling it again goes on from there.
@@ -56,11 +60,9 @@ class PackingJob(BasePrimitiveJob[PrimitiveResult[PubResult], JobStatus]):
         if self._result is None:
             with self._attempt():
                 self._state.dispatcher.finish(self._call, timeout)
-                results = self._state.dispatcher.journal.results
-                self._result = self._workload.result(results[t.key] for t in self._call.tasks)
+                journal = self._state.dispatcher.journal
+                self._result = self._finish(self._work.collect(journal, self._call.keys))
                 self._status = JobStatus.DONE
-                for task in self._call.tasks:
-                    del results[task.key]
         return self._result
 
     def status(self) -> JobStatus:
@@ -100,16 +102,13 @@ class PackingJob(BasePrimitiveJob[PrimitiveResult[PubResult], JobStatus]):
         with self._state.exclusive():
             try:
                 if self._status in (JobStatus.INITIALIZING, JobStatus.ERROR):
-                    self._call.tasks = self._workload.tasks(asked)
-                    asked.update(task.key.partition("-")[0] for task in self._call.tasks)
+                    self._call.keys = self._work.ask(asked)
                     self._state.dispatcher.start(self._call)
                     self._status = JobStatus.RUNNING
                 yield
-            except BaseException:
+            except BaseException as error:
                 self._status = JobStatus.ERROR
-                for task in reversed(self._call.tasks):
-                    digest, _, count = task.key.partition("-")
-                    # A later call may have taken the next count, and then this one stays used.
-                    if asked[digest] == int(count) + 1:
-                        asked[digest] -= 1
+                self._work.take_back(asked, self._call.keys)
+                if isinstance(error, KeyboardInterrupt):
+                    self._state.dispatcher.interrupt()
                 raise

@@ -1,100 +1,234 @@
-"""The work that one call asks for, named so that a later run recognises it."""
+"""What one call asks for: circuits, Paulis and values, and the sums that are made of them."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 from qiskit.circuit import QuantumCircuit
-from qiskit.primitives import PrimitiveResult, PubResult
-from qiskit.primitives.containers.estimator_pub import EstimatorPub
+from qiskit.primitives import BindingsArray
+from scipy import sparse
 
-from ..transpiler.blocks import Block, BlockCompiler
-from .cost import ShotCost
+from .._utils.arrays import Bits, Floats, Indices
+from .._utils.circuits import NeedsValuesError, UnsupportedCircuitError
+from .._utils.paulis import Z, distinct_strings, group_by_basis
+from ..engine.frontend.reader import read_circuit
+from ..engine.plans.light_cone import light_cones
 from .fingerprint import fingerprint
-from .packed_jobs import Task
-from .readings import PauliEstimates, PubCopies
 
 MAX_VALUES = 50_000_000
 MAX_BINDINGS = 2_000_000
 
 
-@dataclass(frozen=True)
-class _PubWork:
-    pub: EstimatorPub
-    reading: PubCopies
-    shot_cost: ShotCost
-    block: Block | None
-    digests: list[str]
+class Owners(NamedTuple):
+    """Which member each row of values belongs to, and how many members there are."""
+
+    indices: Indices
+    total: int
+
+
+class OwnedBindings(BindingsArray):
+    """A QNN's values, marked so that a device gives its pubs the qubits that it gives the QNN."""
+
+    owners: Owners | None = None
+
+
+class Request(NamedTuple):
+    """Every one of some Paulis, none of them the identity, for every row of a circuit's values."""
+
+    circuit: QuantumCircuit
+    letters: Bits
+    values: Floats
+    precision: float | None = None
+    owners: Owners | None = None  # by default each row is its own
+
+
+class Sums(NamedTuple):
+    """What one request adds to each row of some outputs: a few observables, each at a binding.
+
+    Attributes:
+        bindings: Shaped (rows, terms).
+        observables: Likewise.
+        coefficients: Shaped (observables x outputs, the request's Paulis).
+    """
+
+    bindings: Indices
+    observables: Indices
+    coefficients: sparse.csr_array
+
+
+class Goal(NamedTuple):
+    """The error to lower: the sum of ``importance`` times the variance of each row and output."""
+
+    sums: Mapping[int, Sums]
+    importance: Floats
+    may_merge: bool = True
+
+
+class Experiment:
+    """A circuit to run with each of some values in each of some bases. Each pair is a *copy*.
+
+    Copies are numbered as ``binding * len(bases) + basis``.
+
+    Attributes:
+        circuit: The gates.
+        qubits: The logical qubits that are measured.
+        letters: The distinct Paulis, on those qubits.
+        values: Shaped (bindings, parameters).
+        precision: What was asked for each Pauli.
+        owners: Whose each binding is.
+        bases: The measurement bases, on those qubits.
+        basis_of: Each Pauli's basis.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self.circuit, self.values, self.precision = (
+            request.circuit,
+            request.values,
+            request.precision,
+        )
+        self.owners: Any = request.owners
+        self.qubits = tuple(np.flatnonzero(request.letters.any(axis=0)).tolist())
+        self.letters = np.ascontiguousarray(request.letters[:, self.qubits])
+        bases, self.basis_of = group_by_basis(self.letters)
+        self.bases = np.where(bases, bases, np.uint8(Z))
+        self.shape = len(self.values), len(bases)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """What its circuit computes."""
+        return fingerprint(self.circuit)
+
+    @property
+    def on_all_qubits(self) -> Bits:
+        """Its Paulis on all of the circuit's qubits."""
+        letters = np.zeros((len(self.letters), self.circuit.num_qubits), dtype=np.uint8)
+        letters[:, self.qubits] = self.letters
+        return letters
+
+    def light_cones(self) -> list[int]:
+        """Return each Pauli's light cone as a mask. Those that do not meet are independent."""
+        try:
+            tape = read_circuit(self.circuit, self.circuit.parameters)
+        except (UnsupportedCircuitError, NeedsValuesError):
+            return [1] * len(self.letters)
+        return light_cones(tape, self.on_all_qubits)
+
+    def digests(self, context: bytes, copies: Indices) -> np.ndarray:
+        """Return a 64-bit digest of each copy's logical content, and nothing of its placement."""
+        context = hashlib.sha256(self.digest + context + repr(self.qubits).encode()).digest()
+
+        def hashed(kind: bytes, rows: np.ndarray) -> np.ndarray:
+            digests = (hashlib.sha256(context + kind + row.tobytes()).digest()[:8] for row in rows)
+            return np.frombuffer(b"".join(digests), "<u8")
+
+        bindings, bases = np.divmod(copies, len(self.bases))
+        return hashed(b"v", self.values + 0.0)[bindings] + hashed(b"b", self.bases)[bases]
 
 
 class Workload:
-    """Pubs as copies, each with a digest of its logical content and nothing of its placement."""
+    """Requests as experiments.
 
-    def __init__(
-        self,
-        pubs: list[EstimatorPub],
-        backend_name: str,
-        shot_costs: dict[float | None, ShotCost],
-        compiler: BlockCompiler,
-    ) -> None:
-        _check_size(pubs)
-        self._requests = []
-        circuits: dict[int, tuple[QuantumCircuit, bytes]] = {}
-        for pub in pubs:
-            if id(pub.circuit) not in circuits:
-                bare = pub.circuit
-                if bare.num_clbits:
-                    bare = bare.remove_final_measurements(inplace=False)
-                circuits[id(pub.circuit)] = bare, fingerprint(bare)
-            circuit, gates = circuits[id(pub.circuit)]
-            reading, shot_cost = PubCopies(pub), shot_costs[pub.precision]
-            context = hashlib.sha256(gates + shot_cost.text + backend_name.encode()).digest()
-            values = [context + (row + 0.0).tobytes() for row in reading.values]
-            digests = [
-                hashlib.sha256(values[copy.binding] + copy.basis.text).hexdigest()[:32]
-                for copy in reading.copies
-            ]
-            block = compiler.block(circuit, gates, reading.qubits) if digests else None
-            self._requests.append(_PubWork(pub, reading, shot_cost, block, digests))
+    Args:
+        requests: The work.
+        merges: Whether requests for one circuit and the same values may share their shots.
 
-    def tasks(self, asked: Counter[str]) -> list[Task]:
-        """Key each copy by its digest and by how often that has been ``asked`` before."""
-        tasks: list[Task] = []
-        repeats: dict[str, int] = {}
-        for request in self._requests:
-            if request.block is None:
-                continue
-            for copy, digest in zip(request.reading.copies, request.digests, strict=True):
-                count = repeats[digest] = repeats.get(digest, asked.get(digest, 0) - 1) + 1
-                values = request.reading.values[copy.binding]
-                key = f"{digest}-{count}"
-                tasks.append(
-                    Task(key, len(tasks), request.block, values, copy.basis, request.shot_cost)
-                )
-        return tasks
+    Attributes:
+        experiments: What is to run.
+        parts: For each request, its experiment and the indices there of its bindings and Paulis;
+            None if it needs no shots.
+        num_unmerged: The copies that there would be without merging, at most.
+    """
 
-    def result(self, measurements: Iterable[PauliEstimates]) -> PrimitiveResult[PubResult]:
-        """Join one measurement for each task into the callers' shapes and order."""
-        remaining = iter(measurements)
-        results = []
-        for request in self._requests:
-            estimates = [next(remaining) for _ in request.digests]
-            metadata = {
-                "shots": request.shot_cost.shots,
-                "target_precision": request.pub.precision or request.shot_cost.requested**-0.5,
-                "circuit_metadata": request.pub.circuit.metadata,
-            }
-            data = request.reading.join(
-                estimates, request.shot_cost.shots, request.shot_cost.calibration_shots
+    def __init__(self, requests: Sequence[Request], merges: bool = False) -> None:
+        self.requests, self.experiments = requests, list[Experiment]()
+        self.parts: list[tuple[int, Indices, Indices] | None] = [None] * len(requests)
+        check_size(
+            sum(len(each.values) for each in requests),
+            sum(len(each.values) * len(each.letters) for each in requests),
+        )
+        digests: dict[int, bytes] = {}
+        alike: dict[object, list[int]] = {}
+        for index, (circuit, letters, values, _, owners) in enumerate(requests):
+            if not np.isfinite(values).all():
+                raise ValueError("Parameter values must be finite, got NaN or infinity.")
+            if len(letters) and len(values):
+                key: object = index
+                if merges and owners and owners.total == 1:
+                    if id(circuit) not in digests:
+                        digests[id(circuit)] = fingerprint(circuit)
+                    key = digests[id(circuit)], letters.any(axis=0).tobytes()
+                alike.setdefault(key, []).append(index)
+        self.num_unmerged = 0
+        for indices in alike.values():
+            merged = [requests[index] for index in indices]
+            letters, paulis = distinct_strings(np.concatenate([each.letters for each in merged]))
+            values = np.concatenate([each.values for each in merged]).astype("<f8")
+            bindings, owners = np.arange(len(values)), merged[0].owners
+            if len(merged) > 1:
+                values, bindings = np.unique(values, axis=0, return_inverse=True)
+                owners = Owners(np.zeros(len(values), dtype=np.int64), 1)
+            experiment = Experiment(
+                merged[0]._replace(letters=letters, values=values, owners=owners)
             )
-            results.append(PubResult(data, metadata))
-        return PrimitiveResult(results, metadata={"version": 2})
+            for index, each in zip(indices, merged, strict=True):
+                rows, bindings = np.split(bindings, [len(each.values)])
+                columns, paulis = np.split(paulis, [len(each.letters)])
+                self.parts[index] = len(self.experiments), rows, columns
+                self.num_unmerged += len(rows) * len(np.unique(experiment.basis_of[columns]))
+            self.experiments.append(experiment)
+        self._deal_unowned()
+
+    def _deal_unowned(self) -> None:
+        """Number the bindings of plain pubs in order, through all the pubs of one circuit."""
+        alike: dict[object, list[Experiment]] = {}
+        for experiment in self.experiments:
+            if experiment.owners is None:
+                alike.setdefault((experiment.digest, experiment.qubits), []).append(experiment)
+        for listed in alike.values():
+            ends = np.cumsum([len(each.values) for each in listed]).tolist()
+            for experiment, start, end in zip(listed, [0, *ends], ends, strict=False):
+                experiment.owners = Owners(np.arange(start, end), ends[-1])
+
+    def by_experiment(self, sums: Mapping[int, Sums], num_outputs: int) -> dict[int, Sums]:
+        """Rewrite sums of the requests' Paulis as sums of the experiments'."""
+        gathered: dict[int, list[Sums]] = {}
+        for request, (bindings, observables, matrix) in sums.items():
+            if part := self.parts[request]:
+                index, rows, columns = part
+                listed = gathered.setdefault(index, [])
+                first = sum(each.coefficients.shape[0] for each in listed) // num_outputs
+                shape = matrix.shape[0], len(self.experiments[index].letters)
+                moved = sparse.csr_array(
+                    (matrix.data, columns[matrix.indices], matrix.indptr), shape
+                )
+                listed.append(Sums(rows[bindings], observables + first, moved))
+        return {
+            index: Sums(
+                np.hstack([each.bindings for each in listed]),
+                np.hstack([each.observables for each in listed]),
+                sparse.vstack([each.coefficients for each in listed], format="csr"),
+            )
+            for index, listed in gathered.items()
+        }
+
+    def digest(self, goal: Goal | None) -> str:
+        """Hash all that decides how a budget is shared out, but for the device."""
+        digest = hashlib.sha256()
+        arrays: list[np.ndarray] = []
+        for experiment in self.experiments:
+            digest.update(experiment.digest)
+            arrays += [experiment.letters, experiment.values]
+        for bindings, _, matrix in goal.sums.values() if goal else ():
+            arrays += [np.sort(bindings, axis=0), matrix.indices.astype("<i8"), matrix.data]
+        for array in arrays:
+            digest.update(array.tobytes())
+        return digest.hexdigest()
 
 
-def _check_size(pubs: list[EstimatorPub]) -> None:
-    values = sum(pub.size for pub in pubs)
-    bindings = sum(pub.parameter_values.size for pub in pubs)
+def check_size(bindings: int, values: int) -> None:
+    """Refuse a call that is too large to plan."""
     if values > MAX_VALUES or bindings > MAX_BINDINGS:
         raise ValueError(
             f"One call takes at most {MAX_BINDINGS:,} parameter sets and {MAX_VALUES:,} values, "

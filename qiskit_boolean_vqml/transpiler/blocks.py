@@ -6,8 +6,16 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from qiskit.circuit import Barrier, QuantumCircuit
-from qiskit.transpiler import CouplingMap, PassManager, Target, generate_preset_pass_manager
+import rustworkx as rx
+from qiskit.circuit import Barrier, Gate, ParameterVector, QuantumCircuit
+from qiskit.circuit.library import get_standard_gate_name_mapping
+from qiskit.transpiler import (
+    CouplingMap,
+    PassManager,
+    Target,
+    TranspilerError,
+    generate_preset_pass_manager,
+)
 from qiskit.transpiler.passes import Optimize1qGatesDecomposition
 
 from .._utils.circuits import for_transpiling
@@ -43,12 +51,24 @@ class BlockCompiler:
         self._target, self._slots, self._level = target, slots, optimization_level
         self._device = slots.device
         self._basis = [name for name in _BASIS if name in target]
-        if not {"rz", "sx"} <= set(self._basis):
-            raise ValueError(
-                "Runtime's estimator needs a backend with the gates rz and sx, got one with "
-                f"{sorted(target.operation_names)}. Choose a more recent backend."
-            )
+        if not {"rz", "sx"} < set(self._basis) or set(_ENTANGLERS).isdisjoint(self._basis):
+            known = get_standard_gate_name_mapping()
+            gates = (name for name in target if isinstance(known.get(name), Gate))
+            self._basis = [name for name in gates if 0 < known[name].num_qubits <= 2]
         self._blocks: dict[tuple, Block] = {}
+
+    @cached_property
+    def rotation(self) -> QuantumCircuit:
+        """RZ and then RY on a qubit that is about to be measured, in the device's gates."""
+        circuit, (first, second) = QuantumCircuit(1), ParameterVector("angle", 2)
+        circuit.rz(first, 0)
+        if not {"rz", "sx"} <= set(self._basis):
+            circuit.ry(second, 0)
+            return self._translator.run(circuit)
+        circuit.sx(0)
+        circuit.rz(second + np.pi, 0)
+        circuit.sx(0)
+        return circuit
 
     def block(self, circuit: QuantumCircuit, digest: bytes, measured: Sequence[int]) -> Block:
         """Transpile the qubits that have gates or are ``measured``, once for each ``digest``."""
@@ -93,20 +113,39 @@ class BlockCompiler:
         compact = _restrict(flat, used)
         ends, home = list(range(len(used))), None
         pinned = circuit.layout is not None and self._is_native(flat)
+        pinned = pinned and self._slots.works_at_home(_footprint(compact, used))
         if pinned:
             home = used
         else:
             compact = self._translator.run(compact)
             if not self._device.all_to_all and not self._slots.fits_paths(_footprint(compact)):
-                routed = self._router.run(compact)
+                routed = self._route(compact)
                 ends = routed.layout.final_index_layout()
-                home = tuple(sorted(_active(routed).union(ends)))
-                compact, ends = _restrict(routed, home), [home.index(end) for end in ends]
+                kept = sorted(_active(routed).union(ends))
+                home = tuple(np.flatnonzero(self._device.alive)[kept].tolist())
+                compact, ends = _restrict(routed, kept), [kept.index(end) for end in ends]
         compact.global_phase = 0
         position = {parameter: index for index, parameter in enumerate(circuit.parameters)}
         columns = [position[parameter] for parameter in compact.parameters]
         outputs = dict(zip(used, ends, strict=True))
         return Block(compact, columns, outputs, _footprint(compact, home, pinned))
+
+    def _route(self, circuit: QuantumCircuit) -> QuantumCircuit:
+        """Route a circuit on the working qubits, which are numbered from 0."""
+        needed, room = (
+            max(map(len, rx.connected_components(graph)))
+            for graph in (_footprint(circuit).graph, self._device.graph)
+        )
+        try:
+            if needed <= room:
+                return self._router.run(circuit)
+        except TranspilerError:
+            pass
+        raise ValueError(
+            f"The circuit's gates connect {needed} of its {circuit.num_qubits} qubits, and do not "
+            f"fit the backend, whose working couplers connect at most {room}. Use another backend "
+            "or an ensemble of narrower members."
+        )
 
     def _is_native(self, circuit: QuantumCircuit) -> bool:
         if self._device.all_to_all:
@@ -119,14 +158,17 @@ class BlockCompiler:
 
     @cached_property
     def _translator(self) -> PassManager:
-        # Without routing, the optimizer leaves swaps in slot, so a path stays a path.
+        # Without routing, the optimizer leaves swaps in place, so a path stays a path.
         return generate_preset_pass_manager(
             self._level, basis_gates=self._basis, routing_method="none", seed_transpiler=0
         )
 
     @cached_property
     def _router(self) -> PassManager:
-        couplers = CouplingMap(np.argwhere(np.isfinite(self._device.coupler)).tolist())
+        alive, couplers = self._device.alive, CouplingMap()
+        couplers.graph.add_nodes_from(range(alive.sum()))
+        for pair in np.argwhere(np.isfinite(self._device.coupler[np.ix_(alive, alive)])).tolist():
+            couplers.add_edge(*pair)
         return generate_preset_pass_manager(
             self._level,
             basis_gates=self._basis,

@@ -1,108 +1,198 @@
-"""Arrange many copies of a few blocks into as few device-wide circuits as possible."""
+"""Give each circuit its fixed slots on a device, and build what runs there."""
 
-import math
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
-from qiskit.circuit import ParameterVector, QuantumCircuit
+import numpy as np
+from qiskit.circuit import ClassicalRegister, ParameterVector, QuantumCircuit
+from qiskit.exceptions import QiskitError
 from qiskit.transpiler import Target
 
+from .._utils.arrays import Floats
 from .blocks import Block, BlockCompiler
 from .calibration import Calibration
-from .slots import Footprint, Slot, SlotFinder
+from .slots import Slot, SlotFinder
 
-Arrangement = tuple[tuple[Block, Slot], ...]
-Demands = tuple[tuple[Footprint, int], ...]
+# The RZ and RY angles that turn I, X, Y and Z into Z, and then those that flip a qubit.
+BASIS_ANGLES: Floats = np.pi * np.array([[0, 0], [0, -0.5], [-0.5, -0.5], [0, 0], [0, 1]])
+FLIP = 4
+_MIN_OCCUPANCY = 0.85
 
 
-@dataclass(frozen=True)
-class RepeatedArrangement:
-    """Blocks side by side, and how many circuits repeat that arrangement with other values."""
+class Placement:
+    """A block on all of its slots, which depend on nothing but the block and the calibration.
 
-    arrangement: Arrangement
-    repeats: int
+    Every slot runs the same values, so each result has the same bias whatever else is run.
+
+    Attributes:
+        block: The transpiled circuit.
+        slots: The physical qubits of each instance, the best first.
+        measured: The physical qubits that are read, shaped (slots, measured qubits).
+        sharing: How many copies fit in one circuit on a simulator whose qubits are all alike,
+            where one slot stands for all. Elsewhere it is 1.
+        siblings: The lanes that run beside it in the same circuits, itself included.
+        parameters: The block's, then two of ``BASIS_ANGLES`` for each measured qubit.
+    """
+
+    def __init__(
+        self, packer: "Packer", block: Block, reads: Sequence[int], slots: list[Slot], sharing: int
+    ) -> None:
+        self._packer, self.block, self.slots, self.sharing = packer, block, slots, sharing
+        self.reads = [block.outputs[qubit] for qubit in reads]
+        self.measured = np.array(slots)[:, self.reads]
+        self.parameters = ParameterVector("p", len(block.columns) + 2 * len(reads))
+        self._width = 1 + int(np.max(slots)) if packer.device.all_to_all else packer.width
+        self.siblings, self._reads = [self], reads
+        self._lanes: dict[int, list[Placement]] = {1: self.siblings}
+        self._bodies: dict[tuple[int, float], QuantumCircuit] = {}
+        self._circuits: dict[tuple[tuple[int, ...], float], QuantumCircuit] = {}
+
+    def lanes(self, num_owners: int) -> list["Placement"]:
+        """Divide the slots into equal lanes. Owner m, such as a member, keeps lane ``m % lanes``.
+
+        More lanes mean fewer circuits, so there are as many as leave few slots idle.
+        """
+        total = len(self.slots)
+        count = next(
+            count
+            for count in range(min(total, num_owners), 0, -1)
+            if total // count * num_owners >= _MIN_OCCUPANCY * total * -(-num_owners // count)
+        )
+        if count not in self._lanes:
+            parts = (self.slots[lane : total - total % count : count] for lane in range(count))
+            lanes = [Placement(self._packer, self.block, self._reads, part, 1) for part in parts]
+            for lane in lanes:
+                lane.siblings = lanes
+            self._lanes[count] = lanes
+        return self._lanes[count]
+
+    def body(self, slot: int, fold: float = 1) -> QuantumCircuit:
+        """Return the ISA gates of one slot, with the two-qubit ones run ``fold`` times over."""
+        if (slot, fold) not in self._bodies:
+            body = QuantumCircuit(self._width)
+            body.compose(self._renamed, self.slots[slot], inplace=True)
+            body = self._packer.compiler.orient(body)
+            self._bodies[slot, fold] = body if fold == 1 else _folded(body, fold)
+        return self._bodies[slot, fold]
+
+    def circuit(self, slots: Sequence[int], fold: float = 1) -> QuantumCircuit:
+        """Return some slots side by side, each measured into a register of its own."""
+        if (key := (tuple(slots), fold)) not in self._circuits:
+            circuit = QuantumCircuit(self._width)
+            for slot in slots:
+                register = ClassicalRegister(len(self.reads), f"slot{slot}")
+                circuit.add_register(register)
+                circuit.compose(self.body(slot, fold), inplace=True, copy=False)
+                circuit.compose(self._rotations, self.measured[slot].tolist(), inplace=True)
+            for slot, register in zip(slots, circuit.cregs, strict=True):
+                circuit.measure(self.measured[slot].tolist(), register)
+            self._circuits[key] = circuit
+        return self._circuits[key]
+
+    def noise_factor(self, fold: float) -> float:
+        """Return what folding achieves: gates are added only in pairs."""
+        count = self.body(0).num_nonlocal_gates()
+        return self.body(0, fold).num_nonlocal_gates() / count if count else fold
+
+    def duration(self, fold: float) -> float:
+        """Return the seconds that one run takes, or 0 if the target does not say."""
+        with suppress(QiskitError):
+            return float(self.circuit([0], fold).estimate_duration(self._packer.target))
+        return 0.0
+
+    @cached_property
+    def _renamed(self) -> QuantumCircuit:
+        return self.block.circuit.assign_parameters(self.parameters[: len(self.block.columns)])
+
+    @cached_property
+    def _rotations(self) -> QuantumCircuit:
+        circuit, angles = (
+            QuantumCircuit(len(self.reads)),
+            self.parameters[len(self.block.columns) :],
+        )
+        for qubit in range(len(self.reads)):
+            rotation = self._packer.compiler.rotation
+            turned = rotation.assign_parameters(angles[2 * qubit : 2 * qubit + 2])
+            circuit.compose(turned, [qubit], inplace=True)
+        return circuit
 
 
 class Packer:
-    """Transpiles, places and joins blocks for one device, and remembers recent answers."""
+    """Transpiles and places circuits for one calibration of a device.
+
+    Args:
+        target: The device's target.
+        width: How many qubits a circuit may have.
+        max_copies: The most slots.
+        is_uniform: Whether all qubits behave alike.
+        gap: The idle qubits between slots.
+        max_error_ratio: As for `SlotFinder`.
+        optimization_level: The transpiler's.
+    """
 
     def __init__(
         self,
         target: Target,
-        num_qubits: int,
+        width: int,
         max_copies: int,
+        is_uniform: bool,
         *,
         gap: int,
         max_error_ratio: float,
         optimization_level: int,
     ) -> None:
-        self.device = Calibration(target, num_qubits)
+        self.target, self.width, self.device = target, width, Calibration(target, width)
         self._slots = SlotFinder(self.device, gap, max_error_ratio)
-        self._max_copies = max_copies
+        self._max_copies, self._is_uniform = max_copies, is_uniform
+        options = {
+            "gap": gap,
+            "max_error_ratio": max_error_ratio,
+            "optimization_level": optimization_level,
+        }
+        self._again = partial(Packer, target, width, max_copies, is_uniform, **options)  # type: ignore[arg-type]
         self.compiler = BlockCompiler(target, self._slots, optimization_level)
         self._fill = lru_cache(1024)(self._slots.fill)
-        self.circuit = lru_cache(256)(self._join)
+        self._placement = lru_cache(1024)(self._place)
+        self.calibration = lru_cache(64)(self._single_qubits)
 
-    def arrange(
-        self, counts: dict[Block, int], loads: dict[Block, float]
-    ) -> list[RepeatedArrangement]:
-        """Give every copy a slot. The last circuit of an arrangement may have slots to spare.
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._again, ()
 
-        ``loads`` is the share that one copy takes of whatever else limits a circuit, at most 1.
-        """
-        arrangements = self._arrange(counts, loads, dense=False)
-        if _num_circuits(arrangements) == 1:
-            return arrangements
-        # The best qubits are preferred unless packing tightly saves a circuit.
-        return min(arrangements, self._arrange(counts, loads, dense=True), key=_num_circuits)
+    def place(self, circuit: QuantumCircuit, digest: bytes, reads: tuple[int, ...]) -> Placement:
+        """Return where a circuit runs, if the logical qubits ``reads`` are measured."""
+        return self._placement(self.compiler.block(circuit, digest, reads), reads)
 
-    def _arrange(
-        self, counts: dict[Block, int], loads: dict[Block, float], dense: bool
-    ) -> list[RepeatedArrangement]:
-        # Wide blocks go first, so that narrow ones can fill what they leave.
-        order = sorted(counts, key=lambda block: -block.footprint.num_qubits)
-        left = {block: counts[block] for block in order}
-        arrangements = []
-        while left:
-            placed = dict(zip(left, self._fill(self._demands(left, loads), dense), strict=False))
-            if len(left) == 1:
-                # One arrangement serves to the end, on no more of its slots than that needs.
-                [(block, slots)] = placed.items()
-                repeats = math.ceil(left[block] / len(slots))
-                placed[block] = slots[: math.ceil(left[block] / repeats)]
-            else:
-                repeats = min(left[block] // len(slots) for block, slots in placed.items())
-            for block, slots in placed.items():
-                left[block] -= repeats * len(slots)
-                if left[block] <= 0:
-                    del left[block]
-            arrangement = tuple((block, slot) for block, slots in placed.items() for slot in slots)
-            arrangements.append(RepeatedArrangement(arrangement, repeats))
-        return arrangements
+    def _place(self, block: Block, reads: tuple[int, ...]) -> Placement:
+        footprint, most = block.footprint, self._max_copies
+        if self._is_uniform:
+            sharing = max(1, min(most, self.width // footprint.num_qubits))
+            return Placement(self, block, reads, self._fill(footprint, 1, False), sharing)
+        # The best qubits are preferred unless packing tightly gains a slot.
+        slots = max((self._fill(footprint, most, dense) for dense in (False, True)), key=len)
+        return Placement(self, block, reads, slots, 1)
 
-    def _demands(self, left: dict[Block, int], loads: dict[Block, float]) -> Demands:
-        """List no more copies than one circuit could hold, so that like requests hit the cache."""
-        demands, room, share = [], self._max_copies, 1.0
-        for block, count in left.items():
-            taken = min(count, room, int(share / loads[block]))
-            if not taken:
-                break
-            demands.append((block.footprint, taken))
-            room, share = room - taken, share - taken * loads[block]
-        return tuple(demands)
-
-    def _join(self, arrangement: Arrangement, num_qubits: int) -> QuantumCircuit:
-        """Build the ISA circuit. Its parameters are those of each block in turn."""
-        packed = QuantumCircuit(num_qubits)
-        parameters = ParameterVector("p", sum(len(block.columns) for block, _ in arrangement))
-        start = 0
-        for block, slot in arrangement:
-            stop = start + len(block.columns)
-            renamed = block.circuit.assign_parameters(parameters[start:stop])
-            packed.compose(renamed, slot, inplace=True, copy=False)
-            start = stop
-        return self.compiler.orient(packed)
+    def _single_qubits(self, qubits: tuple[int, ...]) -> Placement:
+        """Return a circuit without gates that measures each of these physical qubits."""
+        block = self.compiler.block(QuantumCircuit(1), b"", (0,))
+        sharing = max(1, min(self._max_copies, self.width // len(qubits)) * self._is_uniform)
+        return Placement(self, block, (0,), [(qubit,) for qubit in qubits], sharing)
 
 
-def _num_circuits(arrangements: list[RepeatedArrangement]) -> int:
-    return sum(repeated.repeats for repeated in arrangements)
+def _folded(circuit: QuantumCircuit, fold: float) -> QuantumCircuit:
+    """Follow two-qubit gates by pairs of themselves, spread evenly along the circuit."""
+    folded, seen = circuit.copy_empty_like(), 0
+    for gate in circuit.data:
+        repeats = 1
+        if len(gate.qubits) == 2 and gate.name != "barrier":
+            if gate.operation.inverse() != gate.operation:
+                raise ValueError(
+                    f"Zero-noise extrapolation cannot fold the gate {gate.name!r}, which is not "
+                    "its own inverse. Use resilience_level 0 or 1."
+                )
+            before, after = (round((fold - 1) / 2 * count) for count in (seen, seen + 1))
+            repeats, seen = 1 + 2 * (after - before), seen + 1
+        for _ in range(repeats):
+            folded._append(gate)
+    return folded

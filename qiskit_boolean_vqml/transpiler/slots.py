@@ -1,6 +1,5 @@
 """Find disjoint, low-error slots on a device for small circuits."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -66,30 +65,29 @@ class SlotFinder:
             and self._place(footprint, self.device.alive, np.inf, dense=False) is not None
         )
 
-    def fill(self, demands: Iterable[tuple[Footprint, int]], dense: bool) -> list[list[Slot]]:
-        """Find up to the given number of slots for each footprint in turn, the best first.
+    def fill(self, footprint: Footprint, count: int, dense: bool) -> list[Slot]:
+        """Find from one to ``count`` slots, the best first.
 
         With ``dense``, each next slot is the one that blocks the fewest qubits, rather than the
-        one with the lowest error. The list ends where the device is full.
+        one with the lowest error.
         """
-        free = self.device.alive.copy()
-        found: list[list[Slot]] = []
-        for footprint, count in demands:
-            limit = self._ratio * self._typical_cost(footprint)
-            slots: list[Slot] = []
-            while len(slots) < count:
-                slot = self._place(footprint, free, limit, dense)
-                if slot is None and not slots and not found:
-                    slot = self._place(footprint, free, np.inf, dense=False) or footprint.home
-                if slot is None:
-                    break
-                slots.append(slot)
-                free &= ~self._near[list(slot)].any(axis=0)
-            if not slots:
+        free, limit = self.device.alive.copy(), self._ratio * self._typical_cost(footprint)
+        slots: list[Slot] = []
+        while len(slots) < count:
+            slot = self._place(footprint, free, limit, dense)
+            if slot is None and not slots:
+                slot = self._place(footprint, free, np.inf, dense=False) or footprint.home
+            if slot is None:
                 break
-            order = np.argsort(self._costs(footprint, np.array(slots)), kind="stable")
-            found.append([slots[index] for index in order])
-        return found
+            slots.append(slot)
+            free &= ~self._near[list(slot)].any(axis=0)
+        order = np.argsort(self._costs(footprint, np.array(slots)), kind="stable")
+        return [slots[index] for index in order]
+
+    def works_at_home(self, footprint: Footprint) -> bool:
+        """Whether none of the qubits and couplers of its home is faulty."""
+        home = np.array([footprint.home])
+        return bool(self.device.alive[home].all() and np.isfinite(self._costs(footprint, home)))
 
     def _place(
         self, footprint: Footprint, free: np.ndarray, limit: float, dense: bool
@@ -165,7 +163,7 @@ class SlotFinder:
     def _costs(
         self, footprint: Footprint, slots: Indices, qubits: list[int] | None = None
     ) -> Floats:
-        """Return the cost of the gates on ``qubits`` (all, by default) at each of ``places``."""
+        """Return the cost of the gates on ``qubits`` (all, by default) at each of ``slots``."""
         column = dict(zip(qubits or range(footprint.num_qubits), slots.T, strict=True))
         costs = self.device.readout[slots].sum(axis=1)
         for wires, count in footprint.pulses:

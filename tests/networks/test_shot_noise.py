@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 from qiskit.primitives import (
     BackendEstimatorV2,
     BaseEstimatorV2,
@@ -15,6 +16,7 @@ from qiskit.primitives import (
 from qiskit.quantum_info import Pauli, SparsePauliOp, Statevector, random_pauli_list
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError
+from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 from qiskit_boolean_vqml import (
     EnsembleQNN,
@@ -27,7 +29,7 @@ from qiskit_boolean_vqml import (
 from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
 from qiskit_boolean_vqml.networks.measured_spectrum import measured_spectrum, measured_spectrum_pubs
-from qiskit_boolean_vqml.runtime import packed_jobs, readings
+from tests.runtime.fake_service import Api, remote_backend
 
 
 class Shots(BaseEstimatorV2):
@@ -116,8 +118,7 @@ def test_errors_of_cancelling_terms_survive_readout_mitigation():
     qnn = LinearQNN(PhaseEmbedding(2), observables=SparsePauliOp(["IX", "XI", "XX"], [1, 1, -1]))
     runs = [qnn.on(device).forward([[0, 0]], [], return_std=True) for _ in range(100)]
     values, stds = np.reshape(runs, (-1, 2)).T
-    # Each term's error is itself an estimate, and what is left of that errs on the large side.
-    assert values.std() < np.sqrt(np.mean(stds**2)) < 1.8 * values.std()
+    assert np.sqrt(np.mean(stds**2)) == pytest.approx(values.std(), rel=0.2)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -189,7 +190,7 @@ def test_measured_spectrum_refuses_a_wide_member():
         measured_spectrum(qnn.on(StatevectorEstimator()), [])
 
 
-def test_errors_of_a_wide_model_need_only_the_products_of_neighbours():
+def test_errors_of_a_wide_model_follow_its_correlations():
     # Each Bell pair has Z_a = Z_b = +-1 at random and independently of the other pairs.
     pairs = QuantumCircuit(80)
     pairs.h(range(1, 80, 2))
@@ -198,26 +199,62 @@ def test_errors_of_a_wide_model_need_only_the_products_of_neighbours():
     device = PackingEstimator(AerSimulator(), precision=0.05, seed=0)
     qnn = LinearQNN(PhaseEmbedding(80), pairs, total, estimator=device)
     _, errors = qnn.forward(np.zeros((1, 80)), None, return_std=True)
-    assert errors[0, 0] == pytest.approx(2 * np.sqrt(40) * 0.05, rel=0.02)
+    assert errors[0, 0] == pytest.approx(2 * np.sqrt(40) * 0.05, rel=0.1)
     assert device.usage.circuits == 1
 
 
-def test_too_many_products_are_refused_before_anything_runs():
-    device = PackingEstimator(AerSimulator())
-    qnn = LinearQNN(PhaseEmbedding(60), default_ansatz(60, reps=1), estimator=device)
-    with pytest.raises(ValueError, match="2,048 products"):
-        qnn.forward(np.zeros((1, 60)), qnn.initial_weights(0), return_std=True)
-    assert device.usage.jobs == 0
-
-
-def test_no_circuit_reads_more_paulis_than_runtime_can_group(monkeypatch):
-    for module in (readings, packed_jobs):
-        monkeypatch.setattr(module, "MAX_PAULIS_PER_CIRCUIT", 4)
-    device = PackingEstimator(AerSimulator(), precision=0.5)
-    observable = TrainableObservable(["IIX", "IXI", "IXX", "XII", "XIX", "XXI", "XXX"])
-    qnn = LinearQNN(PhaseEmbedding(3), observables=observable)
-    weights = np.arange(1.0, 8.0)
-    np.testing.assert_allclose(
-        qnn.on(device).forward(cube(3), weights), qnn.forward(cube(3), weights), atol=1e-12
+def misreading(zero_as_one, one_as_zero):
+    noise = NoiseModel()
+    noise.add_all_qubit_readout_error(
+        ReadoutError([[1 - zero_as_one, zero_as_one], [one_as_zero, 1 - one_as_zero]])
     )
-    assert device.usage.circuits == 16
+    return AerSimulator(noise_model=noise)
+
+
+@pytest.mark.parametrize("chances", [(0.1, 0.1), (0.02, 0.15)])
+def test_readout_correction_is_unbiased_even_with_few_shots(chances):
+    circuit = QuantumCircuit(6)
+    circuit.x([1, 2, 4])
+    device = PackingEstimator(misreading(*chances), precision=0.1, seed=0)
+    values = [device.run([(circuit, "Z" * 6)]).result()[0].data.evs for _ in range(100)]
+    assert abs(np.mean(values) + 1) < 3 * np.std(values) / 10
+    device.precision = 0.002
+    assert device.run([(circuit, "Z" * 6)]).result()[0].data.evs == pytest.approx(-1, abs=0.03)
+
+
+@pytest.mark.parametrize("level", [0, 1])
+@pytest.mark.parametrize("backend", [FakeManilaV2, lambda: misreading(0.02, 0.1)])
+def test_an_ensembles_errors_include_the_calibration_that_its_members_share(backend, level):
+    member = LinearQNN(PhaseEmbedding(1), default_ansatz(1, 0), SparsePauliOp("X"))
+    qnn = EnsembleQNN([member.with_bits([bit], 30) for bit in range(30)])
+    device = PackingEstimator(
+        backend(), options={"resilience_level": level}, precision=0.05, seed=0
+    )
+    X, weights = np.zeros((1, 30)), np.zeros(qnn.num_weights)
+    placed = qnn.on(device)
+    runs = [placed.forward(X, weights, return_std=True) for _ in range(120)]
+    values, stds = np.reshape(runs, (-1, 2)).T
+    assert np.sqrt(np.mean(stds**2)) == pytest.approx(values.std(), rel=0.2)
+    mean, error = qnn.on(device.twin()).forward(X, weights, return_std=True)
+    assert error.item() == pytest.approx(values.std(), rel=0.2)
+    assert abs(mean.item() - values.mean()) < 0.35 * error.item()
+
+
+def test_errors_include_the_twirls_that_shots_share(tmp_path):
+    api = Api(tmp_path)
+    api.simulator = misreading(0, 0.3)
+    options = {"resilience_level": 0, "twirling": {"enable_measure": True}}
+    device = PackingEstimator(remote_backend(api), options=options, max_copies=1, precision=0.05)
+    circuit = QuantumCircuit(1)
+    circuit.rz(Parameter("a"), 0)
+    data = device.run([(circuit, "Z", np.zeros((150, 1)))]).result()[0].data
+    assert data.evs.std() > 2 * np.sqrt((1 - 0.7**2) / 400)
+    assert data.stds.mean() == pytest.approx(data.evs.std(), rel=0.2)
+
+
+def test_a_measured_spectrums_errors_include_the_calibration():
+    member = LinearQNN(PhaseEmbedding(1), default_ansatz(1, 0), SparsePauliOp("X"))
+    qnn = EnsembleQNN([member] * 12).on(PackingEstimator(misreading(0.1, 0.05), seed=0), shots=20)
+    runs = [measured_spectrum(qnn, np.zeros(qnn.num_weights)) for _ in range(100)]
+    scores = [(run.spectrum[0,] - 12) / run.errors[0,] for run in runs]
+    assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=0.2)

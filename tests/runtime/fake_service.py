@@ -1,26 +1,23 @@
 """Runtime's own client classes over an in-process stand-in for the service's web API.
 
-Jobs are encoded and decoded as they would be on the wire, run on Aer, and kept in a folder, so
-that they outlive the process that submitted them. Nothing here opens a connection.
+Jobs and results are encoded and decoded as they would be on the wire, run on Aer, and kept in
+a folder, so that they outlive the process that submitted them. Nothing opens a connection.
 """
 
 import json
-import pickle
 
+from ibm_quantum_schemas.common import CompressedTensorModel
+from ibm_quantum_schemas.executor.version_2_0 import QuantumProgramResultModel
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService, RuntimeJobV2
 from qiskit_ibm_runtime.api.exceptions import RequestsApiError
-from qiskit_ibm_runtime.decoders.defaults import DEFAULT_DECODERS
-from qiskit_ibm_runtime.decoders.result_decoder import ResultDecoder
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_ibm_runtime.fake_provider.executor.run_quantum_program import run_quantum_program
 from qiskit_ibm_runtime.options_models.simulator import SimulatorOptions
 from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM_PARAMS_CONVERTERS
 
-from qiskit_boolean_vqml.runtime.simulator import SplittingSimulator
-
-IDEAL = SplittingSimulator(AerSimulator())
 MANILA = FakeManilaV2()
+SECONDS_PER_JOB = 3.0
 
 
 class Api:
@@ -29,9 +26,12 @@ class Api:
     The events are "submit" (before the job is stored), "accepted" (after), and "poll".
     """
 
-    _instance = None
-
-    def __init__(self, folder):
+    def __init__(self, folder, instance=None):
+        self._instance = instance
+        self.simulator = AerSimulator()
+        self.properties = MANILA.properties().to_dict()
+        self.programs = []
+        self.is_stalled = False
         self.folder = folder
         self.folder.mkdir(exist_ok=True)
         self.faults = {}
@@ -50,13 +50,13 @@ class Api:
     def set_status(self, number, status, **state):
         self._store(self._load(number) | {"state": {"status": status, **state}})
 
-    def expire(self):
-        """End every session. As on the service, jobs still in the queue fail."""
+    def expire(self, status="Failed"):
+        """End every session. The service's guide has queued jobs both fail and be cancelled."""
         for session in self.sessions.values():
             session["state"] = "closed"
         for job in self.jobs:
             if job["state"]["status"] == "Queued":
-                self.set_status(job["id"], "Failed", reason="Timed out")
+                self.set_status(job["id"], status, reason="Timed out")
 
     def create_session(self, backend_name, instance, max_time, mode):
         name = f"session-{len(self.sessions)}"
@@ -69,7 +69,7 @@ class Api:
     def close_session(self, session_id):
         self.sessions[session_id]["state"] = "closed"
 
-    def program_run(self, *, params, session_id, job_tags, backend_name, **_):
+    def program_run(self, *, params, session_id, job_tags, backend_name, max_execution_time, **_):
         number = len(self.jobs)
         self._happen("submit", number)
         if session_id and self.sessions[session_id]["state"] == "closed":
@@ -77,10 +77,19 @@ class Api:
         converter = QUANTUM_PROGRAM_PARAMS_CONVERTERS[params["schema_version"]]
         program, _ = converter.decoder(converter.model.model_validate_json(json.dumps(params)))
         for item in program.items:
-            item.samplex.finalize()
-        result = run_quantum_program(IDEAL, program, SimulatorOptions(seed_simulator=number))
-        (self.folder / f"{number}.result").write_bytes(pickle.dumps(result))
-        job = {"id": str(number), "tags": job_tags, "session_id": session_id}
+            if hasattr(item, "samplex"):
+                item.samplex.finalize()
+        self.programs.append(program)
+        result = run_quantum_program(
+            self.simulator, program, SimulatorOptions(seed_simulator=number)
+        )
+        (self.folder / f"{number}.result").write_text(_encoded(result, params))
+        job = {
+            "id": str(number),
+            "tags": job_tags,
+            "session_id": session_id,
+            "limit": max_execution_time,
+        }
         shots = program.shots * sum(item.size() for item in program.items)
         self._store(job | {"shots": shots, "state": {"status": "Queued"}})
         self._happen("accepted", number)
@@ -90,7 +99,7 @@ class Api:
         if not (self.folder / f"{job_id}.json").exists():
             raise RequestsApiError("Not found", 404)
         self._happen("poll", int(job_id))
-        if self._load(job_id)["state"]["status"] == "Queued":
+        if self._load(job_id)["state"]["status"] == "Queued" and not self.is_stalled:
             self.set_status(job_id, "Completed")
         return self._load(job_id)
 
@@ -102,10 +111,20 @@ class Api:
         path = self.folder / f"{job_id}.result"
         if self._load(job_id)["state"]["status"] != "Completed" or not path.exists():
             return ""
-        return path.read_bytes()
+        return path.read_text()
 
     def job_cancel(self, job_id):
         self.set_status(job_id, "Cancelled")
+
+    def job_metadata(self, job_id):
+        state = self._load(job_id)["state"]
+        is_charged = state["status"] == "Completed" or "reason_code" in state
+        return {
+            "usage": {"status": "complete", "qpu_charge_time_seconds": SECONDS_PER_JOB * is_charged}
+        }
+
+    def backend_properties(self, name, **_):
+        return json.loads(json.dumps(self.properties, default=str))
 
     def backend_status(self, name):
         status = {"backend_name": name, "backend_version": "1", "pending_jobs": 0}
@@ -126,37 +145,38 @@ class Api:
         (self.folder / f"{job['id']}.json").write_text(json.dumps(job))
 
 
-class _Unpickler(ResultDecoder):
-    @classmethod
-    def decode(cls, raw_result):
-        return pickle.loads(raw_result)
-
-
-DECODERS = [_Unpickler, *DEFAULT_DECODERS["executor"]]
+def _encoded(result, params):
+    tensors = [
+        {name: CompressedTensorModel.from_numpy(bits) for name, bits in item.items()}
+        for item in result
+    ]
+    return QuantumProgramResultModel(
+        data=[{"results": results, "metadata": {}} for results in tensors],
+        metadata={"chunk_timing": []},
+        passthrough_data=params["quantum_program"]["passthrough_data"],
+        semantic_role=params["quantum_program"]["semantic_role"],
+    ).model_dump_json()
 
 
 class Service(QiskitRuntimeService):
-    def __init__(self, api):
+    """An account. As in Runtime, a backend's name finds the one of the first instance."""
+
+    def __init__(self, *apis):
         self._channel = "ibm_quantum_platform"
-        self._active_api_client = api
-        self._api_clients = {None: api}
+        self._active_api_client = apis[0]
+        self._api_clients = {api._instance: api for api in apis}
 
-    def backend(self, name):
-        return remote_backend(self._active_api_client)
-
-    def _run(self, *args, **kwargs):
-        return super()._run(*args, **kwargs | {"result_decoder": DECODERS})
+    def backend(self, name, instance=None):
+        api = self._api_clients.get(instance) or next(iter(self._api_clients.values()))
+        return IBMBackend(MANILA.configuration(), self, api, api._instance)
 
     def _decode_job(self, raw):
-        api = self._active_api_client
-        return RuntimeJobV2(None, api, raw["id"], "executor", self, result_decoder=DECODERS)
+        return RuntimeJobV2(None, self._active_api_client, raw["id"], "executor", self)
 
 
 def remote_backend(api):
-    """Return an ``IBMBackend`` of five qubits whose jobs go to ``api`` and come back noise-free."""
-    backend = IBMBackend(MANILA.configuration(), Service(api), api)
-    backend._properties = MANILA.properties()
-    return backend
+    """Return an ``IBMBackend`` of five qubits whose jobs go to ``api``."""
+    return Service(api).backend(MANILA.name)
 
 
 def throw(error):

@@ -39,7 +39,7 @@ def test_an_ensemble_trained_on_the_engine_runs_packed_under_noise(make_backend)
     exact = qnn.forward(X, weights)
     with runtime_batch(make_backend(), precision=0.05, options=PLAIN, seed=0) as device:
         measured = qnn.on(device).forward(X, weights)
-    assert device.usage.circuits == 1
+    assert device.usage.shots < 400
     assert 0 < np.sqrt(np.mean((measured - exact) ** 2)) < 0.25 * exact.std()
 
 
@@ -58,7 +58,7 @@ def test_unseeded_training_resumes_where_it_was_interrupted(number, tmp_path):
     def attempt():
         settings = {"journal": api.folder / "run.jsonl", "precision": 0.2, "options": PLAIN}
         device = PackingEstimator(remote_backend(api), **settings)
-        with mock.patch.object(device, "run", wraps=device.run) as run:
+        with mock.patch.object(device, "measure", wraps=device.measure) as run:
             return train(member(2).on(device), *XOR, max_iter=3), device.usage.jobs, run.call_count
 
     with pytest.raises(KeyboardInterrupt):

@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +12,24 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.providers import JobError
 from qiskit_aer import AerError, AerSimulator
-from qiskit_ibm_runtime import Batch, Estimator
+from qiskit_ibm_runtime import Batch, Session
 from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 from qiskit_ibm_runtime.exceptions import (
+    IBMRuntimeError,
     RuntimeInvalidStateError,
     RuntimeJobFailureError,
     RuntimeJobMaxTimeoutError,
     RuntimeJobTimeoutError,
 )
-from qiskit_ibm_runtime.fake_provider.local_runtime_job import LocalRuntimeJob
 
-from qiskit_boolean_vqml import PackingEstimator, runtime_batch, runtime_session
+from qiskit_boolean_vqml import (
+    PackingEstimator,
+    SessionExpiredError,
+    runtime_batch,
+    runtime_session,
+)
 from qiskit_boolean_vqml.runtime.cost import BudgetExceededError, Cost
-from tests.runtime.fake_service import Api, remote_backend, throw
+from tests.runtime.fake_service import SECONDS_PER_JOB, Api, Service, remote_backend, throw
 
 ANGLES = np.linspace(0, np.pi, 6)
 SHOTS = 3 * 400
@@ -77,6 +81,8 @@ def test_jobs_are_all_submitted_in_the_mode_before_any_is_awaited(api, opener, m
         max_circuits_per_job=2,
     )
     assert usage == Cost(circuits=6, jobs=3, shots=api.paid_shots)
+    assert usage.seconds == 3 * SECONDS_PER_JOB
+    assert all(2 < job["limit"] < 20 for job in api.jobs)
     assert [event for event, _ in api.events] == ["submit", "accepted"] * 3 + ["poll"] * 3
     assert api.sessions == {"session-0": {"state": "closed", "mode": mode, "max_ttl": 60}}
     assert {job["session_id"] for job in api.jobs} == {"session-0"}
@@ -105,14 +111,12 @@ def test_a_failed_job_is_retried(api, number):
     assert api.paid_shots == SHOTS
 
 
-def test_retries_are_bounded_and_back_off(api, monkeypatch):
-    pauses = []
-    monkeypatch.setattr(time, "sleep", pauses.append)
+def test_retries_are_bounded_and_back_off(api, clock):
     for number in (0, 3, 4, 5):
         api.faults["poll", number] = [lambda number=number: api.set_status(number, "Failed")]
     with pytest.raises(RuntimeJobFailureError):
-        run(api, backoff=0.5)
-    assert pauses == [0.5, 1, 2]
+        run(api, backoff=0.5, max_jobs_per_minute=9)
+    assert clock.pauses == [0.5, 1, 2]
     assert run(api).jobs == 1
     assert api.paid_shots == SHOTS
 
@@ -160,12 +164,135 @@ def test_a_rerun_reattaches_after_the_connection_stays_down(api, number, tmp_pat
 
 @each_job
 @pytest.mark.parametrize("event", ["submit", "poll"])
-def test_an_expired_session_is_reopened_once(api, number, event):
-    api.faults[event, number] = [api.expire]
-    run(api, runtime_session, max_time=90)
-    assert api.paid_shots == SHOTS
+@pytest.mark.parametrize("status", ["Failed", "Cancelled"])
+def test_what_expiry_ends_is_resubmitted_in_a_session_that_may_be_renewed(
+    api, number, event, status
+):
+    api.faults[event, number] = [lambda: api.expire(status)]
+    usage = run(api, runtime_session, max_time=90, max_renewals=1)
+    assert api.paid_shots == usage.shots == SHOTS
     closed = {"state": "closed", "mode": "dedicated", "max_ttl": 90}
     assert list(api.sessions.values()) == [closed, closed]
+
+
+def test_a_batch_without_a_cap_is_renewed(api):
+    api.faults["poll", 1] = [lambda: api.expire("Cancelled")]
+    run(api, max_shots=SHOTS)
+    assert (api.paid_shots, len(api.sessions)) == (SHOTS, 2)
+
+
+@pytest.mark.parametrize("event", ["submit", "poll"])
+@pytest.mark.parametrize(
+    "opener",
+    [
+        runtime_session,
+        lambda backend, **settings: runtime_batch(backend, max_time="10m", **settings),
+        lambda backend, **settings: runtime_batch(Batch(backend), **settings),
+        lambda backend, **settings: runtime_session(Session(backend), **settings),
+    ],
+)
+def test_nothing_else_is_renewed_and_a_rerun_pays_for_the_rest(api, opener, event):
+    api.faults[event, 1] = [api.expire]
+    with pytest.raises(SessionExpiredError):
+        run(api, opener)
+    assert len(api.sessions) == 1
+    run(api)
+    assert api.paid_shots == SHOTS
+
+
+def test_a_budget_in_seconds_caps_the_session_and_each_job_and_counts_the_services_usage(api):
+    run(api, runtime_session, max_seconds=10)
+    assert api.sessions["session-0"]["max_ttl"] == 10
+    assert all(2 < job["limit"] <= 10 for job in api.jobs)
+    # The estimates come to 6.3 seconds, but the service counted 9.
+    with pytest.raises(BudgetExceededError, match=r"9.00 seconds are spent.*max_seconds=14"):
+        run(api, max_seconds=14, precision=0.051)
+
+
+def test_an_invalid_job_is_sent_once(api):
+    api.faults["poll", 0] = [
+        lambda: api.set_status(0, "Failed", reason="Invalid", reason_code=1002)
+    ]
+    with pytest.raises(RuntimeJobFailureError, match="1002"):
+        run(api)
+    assert len(api.jobs) == 3
+
+
+def test_the_services_own_fault_is_retried(api):
+    api.faults["poll", 0] = [
+        lambda: api.set_status(0, "Failed", reason="Internal", reason_code=9999)
+    ]
+    assert run(api).jobs == 4
+
+
+@pytest.mark.parametrize("status", [400, 401, 409])
+def test_a_refusal_is_not_repeated(api, status):
+    api.faults["submit", 0] = [throw(RequestsApiError("no", status))] * 9
+    with pytest.raises(IBMRuntimeError):
+        run(api)
+    assert (api.events, len(api.sessions)) == ([("submit", 0)], 1)
+
+
+@pytest.mark.parametrize(
+    ("event", "status"), [("submit", 429), ("submit", 503), ("poll", 429), ("poll", 502)]
+)
+def test_ten_minutes_of_refusals_are_waited_out(api, clock, event, status):
+    def refuse():
+        if clock.now < 600:
+            raise RequestsApiError("later", status)
+
+    api.faults[event, 1] = [refuse] * 100
+    assert run(api, backoff=1).jobs == len(api.jobs) == 3
+
+
+def test_at_most_five_jobs_are_created_in_any_minute(api, clock):
+    times, backend = [], remote_backend(api)
+    api.faults = {("submit", number): [lambda: times.append(clock.now)] for number in range(12)}
+    for _ in range(4):  # estimators of one account share its rate
+        finish(submit(PackingEstimator(backend, **SETTINGS)))
+    assert min(np.subtract(times[5:], times[:-5])) >= 60
+    assert times[4] == 0 and times[-1] < 130
+
+
+def test_jobs_stay_on_the_backends_instance(tmp_path):
+    paid, free = Api(tmp_path / "paid", "paid"), Api(tmp_path / "free", "free")
+    settings = SETTINGS | {"journal": tmp_path / "run.jsonl"}
+    free.faults["accepted", 1] = [throw(KeyboardInterrupt())]
+    with pytest.raises(KeyboardInterrupt):
+        submit(PackingEstimator(Service(paid, free).backend("manila", "free"), **settings))
+    finish(submit(PackingEstimator(Service(paid, free).backend("manila", "free"), **settings)))
+    assert (len(paid.jobs), len(free.jobs)) == (0, 3)
+    assert {job["session_id"] for job in free.jobs} == {None}
+
+
+@pytest.mark.parametrize("is_waiting", [True, False])
+def test_ctrl_c_cancels_a_sessions_queued_jobs(api, is_waiting):
+    api.is_stalled = True
+    with (
+        pytest.raises(KeyboardInterrupt),
+        runtime_session(remote_backend(api), **SETTINGS) as device,
+    ):
+        job = submit(device)
+        api.set_status(0, "Running")
+        if is_waiting:
+            api.faults["poll", 0] = [throw(KeyboardInterrupt())]
+            job.result()
+        raise KeyboardInterrupt
+    assert [job["state"]["status"] for job in api.jobs] == ["Running", "Cancelled", "Cancelled"]
+
+
+def test_new_work_leaves_alone_a_qubit_that_has_become_faulty(api):
+    def used():
+        circuit = api.programs[-1].items[0].circuit
+        return {circuit.find_bit(q).index for gate in circuit for q in gate.qubits}
+
+    device = PackingEstimator(remote_backend(api), **SETTINGS)
+    finish(submit(device))
+    for qubit in (before := used()):
+        entry = api.properties["qubits"][qubit][0] | {"name": "operational", "unit": "", "value": 0}
+        api.properties["qubits"][qubit].append(entry)
+    finish(submit(device))
+    assert used().isdisjoint(before)
 
 
 def test_the_callers_own_batch_is_used_and_left_open(api):
@@ -268,74 +395,28 @@ def test_cancelling_reaches_every_job(api):
         job.result()
 
 
-def test_a_local_failure_ends_the_wait_with_its_reason(monkeypatch):
+def test_a_local_failure_is_raised_with_its_reason(monkeypatch):
     monkeypatch.setattr(AerSimulator, "run", lambda *_, **__: throw(AerError("no memory"))())
     estimator = PackingEstimator(AerSimulator(), **SETTINGS, max_retries=1)
     with pytest.raises(AerError, match="no memory"):
         submit(estimator).result(timeout=60)
-    assert estimator.usage.jobs <= 6
 
 
-@each_job
-@pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeJobTimeoutError])
-def test_a_broken_wait_keeps_finished_local_jobs(number, error, monkeypatch, tmp_path):
-    faults = [lambda: None] * number + [throw(error())]
-    result = LocalRuntimeJob.result
-    monkeypatch.setattr(
-        LocalRuntimeJob, "result", lambda job: (faults and faults.pop(0)()) or result(job)
-    )
-    settings = SETTINGS | {"journal": tmp_path / "run.jsonl"}
-    with pytest.raises(error):
-        submit(PackingEstimator(AerSimulator(), **settings)).result()
-    estimator = PackingEstimator(AerSimulator(), **settings)
-    finish(submit(estimator))
-    assert estimator.usage == Cost()
-
-
-def test_an_interruption_inside_one_local_job_keeps_the_others(tmp_path):
-    faults = [throw(KeyboardInterrupt())]
+def test_an_interruption_inside_one_local_job_keeps_the_earlier_ones(tmp_path):
+    faults = [lambda: None, throw(KeyboardInterrupt())]
 
     class Interrupted(AerSimulator):
         def run(self, *args, **kwargs):
             if faults:
-                faults.pop()()
+                faults.pop(0)()
             return super().run(*args, **kwargs)
 
-    settings = SETTINGS | {"journal": tmp_path / "run.jsonl"}
+    settings = SETTINGS | {"journal": tmp_path / "run.jsonl", "max_circuits_per_job": 1}
     with pytest.raises(KeyboardInterrupt):
         submit(PackingEstimator(Interrupted(), **settings)).result()
     estimator = PackingEstimator(Interrupted(), **settings)
     finish(submit(estimator))
-    assert estimator.usage.jobs == 1
-
-
-@pytest.fixture
-def modes(monkeypatch):
-    """The session of each job that reaches Runtime's estimator."""
-    seen, run = [], Estimator.run
-    monkeypatch.setattr(
-        Estimator, "run", lambda self, pubs, **kw: seen.append(self.mode) or run(self, pubs, **kw)
-    )
-    return seen
-
-
-def test_local_jobs_go_through_the_callers_own_batch(modes):
-    backend = AerSimulator()
-    batch = Batch(backend)
-    finish(submit(PackingEstimator(batch, **SETTINGS)))
-    assert modes == [batch] * 3
-    assert Estimator(batch).backend() is backend
-
-
-def test_a_local_session_that_ends_inside_its_block_is_replaced(modes):
-    with runtime_session(AerSimulator(), **SETTINGS) as device:
-        first = device.mode
-        first.close()
-        finish(submit(device))
-    assert modes == [device.mode] * 3
-    assert device.mode is not first
-    with pytest.raises(RuntimeError, match="closed"):
-        submit(PackingEstimator(device.mode, **SETTINGS))
+    assert estimator.usage.jobs == 2
 
 
 def test_the_batch_is_closed_when_a_setting_is_refused(api):

@@ -1,5 +1,6 @@
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,13 @@ import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, ReadoutError
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 from qiskit_boolean_vqml import PackingEstimator
 from qiskit_boolean_vqml.runtime.cost import BudgetExceededError, Cost
+from tests.runtime.fake_service import Api, remote_backend
+from tests.runtime.format_1 import programs
 
 FORMAT_1 = Path(__file__).with_name("journal_format_1.jsonl")
 OBSERVABLES = [[{"ZZ": 1, "IZ": 0.5}], [{"XY": 1}]]
@@ -115,7 +119,7 @@ def test_a_file_cut_at_any_byte_still_opens_and_is_only_appended_to(path):
     [
         ("a,b\n1,2\n", "something else"),
         ('{"weights": [1]}', "something else"),
-        ('{"journal": "qiskit-boolean-vqml", "format": 2}\n', "format 2"),
+        ('{"journal": "qiskit-boolean-vqml", "format": 3}\n', "format 3"),
     ],
 )
 def test_other_files_are_refused_and_left_alone(path, content, message):
@@ -123,6 +127,55 @@ def test_other_files_are_refused_and_left_alone(path, content, message):
     with pytest.raises(ValueError, match=message):
         estimator(path)
     assert path.read_text() == content
+
+
+def test_noise_models_are_told_apart_and_recognised(path):
+    for chance, jobs in ((0.001, 1), (0.3, 1), (0.001, 0)):
+        noise = NoiseModel()
+        noise.add_all_qubit_readout_error(
+            ReadoutError([[1 - chance, chance], [chance, 1 - chance]])
+        )
+        options = {"resilience_level": 0}
+        device = PackingEstimator(AerSimulator(noise_model=noise), journal=path, options=options)
+        assert values(device, [(QuantumCircuit(1), "Z")])[0] == pytest.approx(
+            1 - 2 * chance, abs=0.06
+        )
+        assert device.usage.jobs == jobs
+
+
+def test_a_budgeted_call_is_replayed_whatever_the_new_calibration(path):
+    qnn, X, weights = programs.network()
+    recalibrated = FakeManilaV2()
+    recalibrated.target["measure"][2,].error = 0.3
+    devices = [PackingEstimator(each, journal=path) for each in (FakeManilaV2(), recalibrated)]
+    runs = [qnn.on(device, shots=5000).forward(X, weights, return_std=True) for device in devices]
+    np.testing.assert_array_equal(*runs)
+    assert devices[1].usage == Cost()
+
+
+def test_all_that_release_0_1_paid_for_is_answered(path):
+    folder = Path(programs.__file__).parent
+    shutil.copy(folder / "finished.jsonl", path)
+    device = PackingEstimator(FakeManilaV2(), journal=path)
+    expected = json.loads((folder / "finished.json").read_text())
+    for name, found in programs.run_all(device).items():
+        np.testing.assert_allclose(found, expected[name], rtol=0.1 if "error" in name else 1e-12)
+    assert device.usage == Cost()
+    values(device)
+    assert PackingEstimator(FakeManilaV2(), journal=path).plan(work()) == Cost()
+
+
+def test_a_job_that_release_0_1_left_in_the_queue_is_collected(path, tmp_path):
+    api = Api(tmp_path / "service")
+    qnn, X, weights = programs.network()
+    with zipfile.ZipFile(Path(programs.__file__).with_name("queued.zip")) as files:
+        files.extractall(tmp_path)
+    device = PackingEstimator(remote_backend(api), journal=path, precision=0.05)
+    assert device.plan(qnn.pubs(X, weights)) == Cost()
+    np.testing.assert_allclose(
+        qnn.on(device).forward(X, weights), qnn.forward(X, weights), atol=0.2
+    )
+    assert len(api.jobs) == 1
 
 
 def test_a_format_1_journal_still_answers(path):

@@ -9,17 +9,19 @@ from qiskit.circuit import Gate, Parameter
 from qiskit.circuit.library import RYGate, UnitaryGate, efficient_su2
 from qiskit.circuit.random import random_circuit
 from qiskit.primitives import StatevectorEstimator
+from qiskit.providers import BackendV2, Options
 from qiskit.quantum_info import SparseObservable, SparsePauliOp, random_pauli_list, random_unitary
-from qiskit.transpiler import PassManager
+from qiskit.transpiler import CouplingMap, PassManager, Target
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
-from qiskit_ibm_runtime import Batch, Estimator, Session
-from qiskit_ibm_runtime.executor import Executor
+from qiskit_ibm_runtime import Batch, Session
 from qiskit_ibm_runtime.fake_provider import (
     FakeCairoV2,
     FakeFez,
     FakeFractionalBackend,
+    FakeKyoto,
     FakeManilaV2,
+    FakeMiami,
     FakeNairobiV2,
     FakeSherbrooke,
 )
@@ -27,6 +29,8 @@ from qiskit_ibm_runtime.utils import validate_isa_circuits
 
 from qiskit_boolean_vqml import PackingEstimator, runtime_batch, runtime_session
 from qiskit_boolean_vqml.runtime.cost import BudgetExceededError, Cost
+from qiskit_boolean_vqml.runtime.samplers import LocalSampler, join_lanes
+from tests.runtime.fake_service import Api, remote_backend
 
 PLAIN = {"resilience_level": 0}
 MANILA = FakeManilaV2()
@@ -53,11 +57,14 @@ def assert_exact(estimator, pubs, tolerance=5):
 
 @pytest.fixture
 def submitted(monkeypatch):
-    """The pubs that reach Runtime's estimator."""
-    pubs, run = [], Estimator.run
-    monkeypatch.setattr(
-        Estimator, "run", lambda self, new, **kwargs: pubs.extend(new) or run(self, new, **kwargs)
-    )
+    """The packed circuits that reach a sampler."""
+    pubs, run = [], LocalSampler.__call__
+
+    def spy(self, new, *arguments):
+        pubs.extend(circuit for circuit, _ in join_lanes(new)[0])
+        return run(self, new, *arguments)
+
+    monkeypatch.setattr(LocalSampler, "__call__", spy)
     return pubs
 
 
@@ -112,7 +119,7 @@ def test_random_circuits_are_routed_packed_and_read_correctly(device, level, sub
     backend = noise_free(device())
     estimator = PackingEstimator(backend, seed=0, precision=0.03, optimization_level=level)
     assert_exact(estimator, pubs)
-    validate_isa_circuits([pub[0] for pub in submitted], backend.target)
+    validate_isa_circuits(submitted, backend.target)
 
 
 def test_one_way_couplers_and_fractional_gates_give_isa_circuits(submitted):
@@ -120,7 +127,7 @@ def test_one_way_couplers_and_fractional_gates_give_isa_circuits(submitted):
         submitted.clear()
         pubs = [layered(3, 8, "XYZ"), layered(4, 2, entanglement="full")]
         assert_exact(PackingEstimator(backend, seed=0, precision=0.05), pubs)
-        validate_isa_circuits([pub[0] for pub in submitted], backend.target)
+        validate_isa_circuits(submitted, backend.target)
 
 
 @pytest.mark.parametrize("gap", [0, 1, 2])
@@ -128,7 +135,7 @@ def test_copies_lie_on_good_lines_and_keep_their_gap(gap, submitted):
     backend = noise_free(FakeFez())
     estimator = PackingEstimator(backend, gap=gap, precision=0.5)
     estimator.run([layered(3, 60)]).result()
-    [(circuit, _, _)] = submitted
+    [circuit] = submitted
     validate_isa_circuits([circuit], backend.target)
     pairs = [
         tuple(circuit.find_bit(qubit).index for qubit in gate.qubits)
@@ -145,19 +152,20 @@ def test_copies_lie_on_good_lines_and_keep_their_gap(gap, submitted):
     assert apart > gap
 
 
-def test_members_rows_and_bases_share_circuits():
+def test_each_copy_takes_its_share_of_the_device():
     estimator = PackingEstimator(FakeFez(), options=PLAIN)
-    together = estimator.plan([layered(3, 960)]).circuits
-    assert together <= 32
-    assert estimator.plan([layered(3, 8, seed=seed) for seed in range(120)]).circuits == together
+    together = estimator.plan([layered(3, 960)])
+    assert together.circuits <= 32
+    assert estimator.plan([layered(3, 8, seed=seed) for seed in range(120)]) == together
     three_bases = layered(3, 320, [["XXX"], ["YYI"], ["IYY"], ["ZZZ"]])
-    assert estimator.plan([three_bases]).circuits == together
-    unlike = []
-    for index in range(30):
-        circuit, *rest = layered(3, 32)
-        circuit.rx(0.1 + index / 10, 0)
-        unlike.append((circuit, *rest))
-    assert estimator.plan(unlike).circuits <= 1.25 * together
+    assert estimator.plan([three_bases]).shots <= 1.1 * together.shots
+    assert estimator.plan([layered(3, 1)]).shots <= together.shots / 900
+
+
+def test_seconds_follow_the_devices_repetition_delay():
+    for backend, delay in ((FakeFez(), 250e-6), (FakeMiami(), 4e-3)):
+        cost = PackingEstimator(backend).plan([layered(3, 100)])
+        assert cost.seconds == pytest.approx(2 + delay * cost.shots, rel=0.03)
 
 
 def test_unentangled_circuits_may_fill_a_device_that_has_no_such_line():
@@ -198,7 +206,7 @@ def test_a_circuit_that_is_already_laid_out_stays_on_its_qubits(submitted):
     isa = transpile(circuit, MANILA, initial_layout=[4, 3], seed_transpiler=0)
     pub = (isa, SparsePauliOp("ZX").apply_layout(isa.layout), values)
     assert_exact(PackingEstimator(noise_free(MANILA), seed=0), [pub])
-    [(packed, _, _)] = submitted
+    [packed] = submitted
     assert {packed.find_bit(qubit).index for gate in packed for qubit in gate.qubits} == {3, 4}
 
 
@@ -221,26 +229,22 @@ def test_a_wide_circuit_runs_on_a_bare_simulator():
         {"twirling": {"shots_per_randomization": 300}},
         {"twirling": {"shots_per_randomization": 300, "num_randomizations": 2}},
         {"resilience": {"zne_mitigation": True, "zne": {"noise_factors": [1, 3, 5, 7]}}, **PLAIN},
-        {"resilience": {"measure_noise_learning": {"num_randomizations": 5}}},
         {"dynamical_decoupling": {"enable": True}, **PLAIN},
     ],
 )
-def test_the_plan_is_what_runtime_runs(options, monkeypatch):
-    programs, run = [], Executor.run
-    monkeypatch.setattr(
-        Executor, "run", lambda self, new, **kwargs: programs.append(new) or run(self, new)
-    )
+def test_the_plan_is_what_runtime_runs(options, tmp_path):
+    api = Api(tmp_path)
     estimator = PackingEstimator(
-        MANILA, precision=1000**-0.5, options=options, max_circuits_per_job=4, seed=0
+        remote_backend(api), precision=1000**-0.5, options=options, max_circuits_per_job=6
     )
     pubs = [layered(2, 5)]
     plan = estimator.plan(pubs)
-    assert programs == []
-    assert_exact(estimator, pubs, tolerance=10)
-    items = [(program.shots, item) for program in programs for item in program.items]
-    circuits = sum(item.size() // item.shape[0] for _, item in items)
-    shots = sum(shots * item.size() for shots, item in items)
-    assert plan == estimator.usage == Cost(circuits, len(programs), shots)
+    assert api.programs == []
+    assert_exact(estimator, pubs, tolerance=6)
+    items = [(program.shots, item) for program in api.programs for item in program.items]
+    circuits = sum(item.shape[-1] for _, item in items)
+    assert plan == estimator.usage == Cost(circuits, len(api.jobs), api.paid_shots)
+    assert hasattr(items[0][1], "samplex") == (options.get("resilience_level") != 0)
     if "dynamical_decoupling" in options:
         assert "delay" in items[0][1].circuit.count_ops()
 
@@ -250,7 +254,7 @@ def test_the_plan_is_what_runtime_runs(options, monkeypatch):
     [
         ({"max_circuits_per_job": 2}, 3),
         ({"max_shots_per_job": 1200}, 2),
-        ({"max_bytes_per_job": 1}, 5),
+        ({"max_bytes_per_job": 270}, 5),
     ],
 )
 def test_work_is_split_under_the_job_limits_and_returns_in_order(limit, jobs):
@@ -336,6 +340,7 @@ def test_a_closed_mode_refuses_work(kind):
     with kind(AerSimulator()) as mode:
         estimator = PackingEstimator(mode, seed=0)
         assert_exact(estimator, [layered(2, 1)])
+    estimator.close()
     opener = runtime_session if kind is Session else runtime_batch
     with opener(AerSimulator()) as device:
         assert type(device.mode) is kind
@@ -344,6 +349,66 @@ def test_a_closed_mode_refuses_work(kind):
     for closed in (estimator, device):
         with pytest.raises(RuntimeError, match="closed"):
             closed.run([layered(2, 1)])
+
+
+class Vendor(BackendV2):
+    """Another maker's device, whose gates are not IBM's."""
+
+    max_circuits, calls = 3, 0
+    target = Target.from_configuration(["rx", "ry", "rxx", "measure"], 4, CouplingMap.from_line(4))
+
+    @classmethod
+    def _default_options(cls):
+        return Options(shots=1024)
+
+    def run(self, circuits, **options):
+        self.calls += 1
+        validate_isa_circuits(circuits, self.target)
+        return AerSimulator().run(circuits, **options | {"seed_simulator": self.calls})
+
+
+def test_another_vendors_backend_really_runs_in_its_own_gates():
+    vendor = Vendor(name="vendor")
+    assert_exact(
+        PackingEstimator(vendor, precision=0.03), [layered(3, 2, [["XYZ"], ["ZZI"]], "full")]
+    )
+    assert vendor.calls == 2
+
+
+def test_faulty_qubits_and_couplers_are_left_alone(submitted):
+    circuit, _, values = layered(2, 1)
+    with pytest.raises(ValueError, match="working couplers connect at most 1"):
+        PackingEstimator(FakeKyoto()).plan([(circuit, "ZZ", values)])
+    backend = FakeNairobiV2()
+    isa = transpile(circuit, backend, initial_layout=[0, 1], seed_transpiler=0)
+    backend.target["measure"][0,].error = 1.0
+    star = layered(4, 1, entanglement="full")
+    PackingEstimator(backend).run(
+        [(isa, SparsePauliOp("ZX").apply_layout(isa.layout), values), star]
+    )
+    assert len(submitted) == 3
+    assert all(c.qubits[0] not in gate.qubits for c in submitted for gate in c)
+
+
+def test_a_group_too_wide_for_the_engine_runs_on_aer_with_the_fakes_noise():
+    ghz = QuantumCircuit(30)
+    ghz.h(0)
+    ghz.cx(range(29), range(1, 30))
+    pubs = [(ghz, ["Z" * 30, "I" * 28 + "ZZ"])]
+    device = PackingEstimator(FakeFez(), options=PLAIN, precision=0.04, max_copies=1, seed=0)
+    found, expected = (each.run(pubs).result()[0].data for each in (device, device.twin()))
+    assert expected.evs[0] < 0.7
+    assert (np.abs(found.evs - expected.evs) < 4 * expected.stds).all()
+
+
+def test_a_noise_model_that_changes_between_calls_is_followed():
+    simulator = AerSimulator(noise_model=NoiseModel())
+    estimator = PackingEstimator(simulator, options=PLAIN, precision=0.5)
+    pubs = [(QuantumCircuit(1), "Z")]
+    assert estimator.run(pubs).result()[0].data.evs == 1
+    simulator.options.noise_model.add_all_qubit_readout_error(ReadoutError([[0, 1], [1, 0]]))
+    for each in (estimator, estimator.twin()):
+        assert each.run(pubs).result()[0].data.evs == pytest.approx(-1)
 
 
 def test_progress_can_be_shown(capsys):

@@ -14,7 +14,7 @@ class TrainingCost:
     """A callable from weights to the penalised loss and its gradient, on the current batch.
 
     Rows are dealt into batches once, so that each batch is prepared once. Every epoch visits
-    the batches in a new order.
+    the batches in a new order. Frozen weights have a gradient of 0.
     """
 
     def __init__(
@@ -24,7 +24,9 @@ class TrainingCost:
         l2: Floats | None,
         batch_size: int | None,
         rng: np.random.Generator,
+        frozen: np.ndarray,
     ) -> None:
+        self.frozen, self._has_frozen = frozen, frozen.any()
         self._qnn, self._data, self._l2, self._rng = qnn, data, l2, rng
         self.num_batches = 1 if batch_size is None else -(-len(data) // batch_size)
         self.is_noisy, self._factor = qnn.is_noisy, 1.0
@@ -41,9 +43,9 @@ class TrainingCost:
         loss, gradient = self._objective(weights)
         if self.num_batches > 1:
             loss, gradient = self._factor * loss, self._factor * gradient
-        if self._l2 is None:
-            return loss, gradient
-        return loss + self._penalty(weights), gradient + 2 * self._l2 * weights
+        if self._l2 is not None:
+            loss, gradient = loss + self._penalty(weights), gradient + 2 * self._l2 * weights
+        return loss, np.where(self.frozen, 0.0, gradient) if self._has_frozen else gradient
 
     def value(self, weights: Floats) -> float:
         """Return the cost on the current batch, without paying for a gradient."""

@@ -32,6 +32,8 @@ def minimize_with(
     rng: np.random.Generator,
 ) -> Floats:
     """Return the optimizer's answer. Each new point that it evaluates is one step."""
+    functions, units = _Functions(cost, monitor, start), units[~cost.frozen]
+    start = start[~cost.frozen]
     if is_spsa(optimizer):
         optimizer = copy.copy(optimizer)
         if cost.num_batches > 1:
@@ -41,7 +43,6 @@ def minimize_with(
         if is_unset and not optimizer.second_order:
             _schedule_spsa(optimizer, units, _SPSA_WIDTH[cost.is_noisy], monitor)
     minimize = getattr(optimizer, "minimize", optimizer)
-    functions = _Functions(cost, monitor, len(start))
     accepted = inspect.signature(minimize).parameters
     takes_any = any(given.kind is given.VAR_KEYWORD for given in accepted.values())
     # Given no bounds, P_BFGS takes every weight for an angle and keeps it within 2 pi.
@@ -51,7 +52,8 @@ def minimize_with(
     options = {name: value for name, value in offered.items() if takes_any or name in accepted}
     with _seeded_generators(fixed_seed(rng)):
         answer = minimize(functions.value, start.copy(), **options)
-    return as_weights(getattr(answer, "x", answer), len(start), "the optimizer's result")
+    found = as_weights(getattr(answer, "x", answer), len(start), "the optimizer's result")
+    return functions.points(found)[0]
 
 
 class _Library(NamedTuple):
@@ -108,8 +110,9 @@ def _schedule_spsa(spsa: Any, units: Floats, first_width: float, monitor: Monito
 class _Functions:
     """The ``fun`` and ``jac`` of an optimizer. Only ``jac`` pays for a gradient."""
 
-    def __init__(self, cost: TrainingCost, monitor: Monitor, num_weights: int) -> None:
-        self._cost, self._monitor, self._num_weights = cost, monitor, num_weights
+    def __init__(self, cost: TrainingCost, monitor: Monitor, start: Floats) -> None:
+        self._cost, self._monitor, self._start = cost, monitor, start
+        self._num_weights = num_weights = int((~cost.frozen).sum())
         self._valued: bytes | None = None  # the last point, if only its value was asked for
         self._differentiated: tuple[bytes | None, float] = (None, 0.0)
         self._process = os.getpid()
@@ -118,7 +121,7 @@ class _Functions:
         monitor.patience *= -(-num_weights // cost.num_batches)
 
     def value(self, x: ArrayLike) -> float | Floats:
-        points = self._points(x)  # Qiskit's optimizers may group several
+        points = self.points(x)  # Qiskit's optimizers may group several
         key = points.tobytes()
         if key == self._differentiated[0]:
             return self._differentiated[1]
@@ -132,7 +135,7 @@ class _Functions:
 
     def gradient(self, x: ArrayLike) -> Floats:
         self._monitor.patience = self._patience_with_gradients
-        (point,) = self._points(x)
+        (point,) = self.points(x)
         key = point.tobytes()
         is_new = key != self._valued
         if is_new:
@@ -142,15 +145,18 @@ class _Functions:
             self._report(point, loss)
         self._monitor.require_finite(float(gradient.sum()), "gradient")
         self._valued, self._differentiated = None, (key, loss)
-        return gradient
+        return gradient[~self._cost.frozen]
 
     def _report(self, point: Floats, loss: float) -> None:
         # P_BFGS would wait for ever for a forked worker that the monitor had stopped.
         if os.getpid() == self._process:
             self._monitor.step(point, loss)
 
-    def _points(self, x: ArrayLike) -> Floats:
-        points = np.array(x, dtype=np.float64, order="C").reshape(-1, self._num_weights)
+    def points(self, x: ArrayLike) -> Floats:
+        """Return whole sets of weights. The optimizer sees only those that are not frozen."""
+        free = np.asarray(x, dtype=np.float64).reshape(-1, self._num_weights)
+        points = np.tile(self._start, (len(free), 1))
+        points[:, ~self._cost.frozen] = free
         self._monitor.require_finite(float(points.sum()), "optimizer's next point")
         return points
 

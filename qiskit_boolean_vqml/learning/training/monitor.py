@@ -63,11 +63,11 @@ class Monitor:
         start: Floats,
         *,
         max_iter: int | None,
-        epoch: int,
-        validate: Callable[[Floats], float] | None,
-        patience: int,
-        callback: Callback | None,
-        progress: Progress,
+        epoch: int = 1,
+        validate: Callable[[Floats], float] | None = None,
+        patience: int = 1,
+        callback: Callback | None = None,
+        progress: Progress | None = None,
     ) -> None:
         self.history: list[float] = []
         self.validation_history: list[float] = []
@@ -75,7 +75,7 @@ class Monitor:
         self.latest = start
         self._max_iter = math.inf if max_iter is None else max_iter
         self._epoch, self._validate, self.patience = epoch, validate, patience
-        self._callback, self._progress = callback, progress
+        self._callback, self._progress = callback, progress or Progress(False, None, "step")
         self._lowest = math.inf
         self._checks_at_lowest = 0
 

@@ -20,7 +20,6 @@ _SUFFICIENT_DECREASE, _CURVATURE = 1e-4, 0.9
 _LINE_SEARCH_TRIALS = 20
 _SLOW_STEPS = 3  # a single slow step may only be leaving a saddle
 
-_LEARNING_RATE = 0.2
 _MOMENTUM, _AVERAGING = 0.8, 0.99
 
 
@@ -133,7 +132,12 @@ def _direction(
 
 
 def adam(
-    cost: TrainingCost, weights: Floats, units: Floats, monitor: Monitor, steps: int
+    cost: TrainingCost,
+    weights: Floats,
+    units: Floats,
+    monitor: Monitor,
+    steps: int,
+    learning_rate: float,
 ) -> Floats:
     """Take ADAM steps that shrink to zero on a cosine, which averages the noise away.
 
@@ -144,7 +148,7 @@ def adam(
     for step in range(steps):
         loss, gradient = cost(weights)
         monitor.step(weights, loss)
-        rate = _LEARNING_RATE * math.cos(0.5 * math.pi * step / steps) ** 2
+        rate = learning_rate * math.cos(0.5 * math.pi * step / steps) ** 2
         level = max(loss, _MOMENTUM * level)
         weights, total = _adam_step(
             weights, gradient, mean, mean_square, units, rate, level, step + 1.0

@@ -18,6 +18,9 @@ from .cost import TrainingCost
 from .external_optimizers import is_spsa, minimize_with
 from .monitor import Callback, Monitor, Progress, StopTraining
 from .optimizers import adam, lbfgs
+from .warm_start import WarmStart, refit
+
+_LEARNING_RATE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,8 @@ class Job:
     callback: Callback | None
     seed: int
     restarts: int
+    frozen: np.ndarray
+    learning_rate: float | None
 
     def run(self, restart: int, progress: Progress | None = None) -> TrainingResult:
         """Train from one start. An exception leaves with the result so far."""
@@ -73,7 +78,9 @@ class Job:
         start = None if restart else self.initial_weights
         if start is None:
             start = qnn.initial_weights(rng) * units
-        cost = TrainingCost(qnn, self.data, self.l2, self.batch_size, rng)
+        if restart and self.frozen.any():
+            start = np.where(self.frozen, self.initial_weights, start)  # type: ignore[arg-type]
+        cost = TrainingCost(qnn, self.data, self.l2, self.batch_size, rng, self.frozen)
         monitor = Monitor(
             start,
             max_iter=self.max_iter,
@@ -81,7 +88,7 @@ class Job:
             validate=self.held_out.objective(qnn).value if self.held_out else None,
             patience=self.patience,
             callback=self.callback,
-            progress=progress or Progress(False, None, "step"),
+            progress=progress,
         )
         try:
             reason = self._optimize(cost, start, units, monitor, rng)
@@ -114,14 +121,13 @@ class Job:
         rng: np.random.Generator,
     ) -> str:
         try:
-            if not len(start) or self.max_iter == 0:
+            if self.frozen.all() or self.max_iter == 0:
                 last, reason = start, "converged"
             elif self.optimizer == "lbfgs":
                 lbfgs(cost, start, units, monitor, self.tol)
                 return "converged"
             elif self.optimizer == "adam":
-                units = units * _adam_damping(self.qnn)
-                last, reason = adam(cost, start, units, monitor, self.max_iter), "max_iter"
+                last, reason = self._adam(cost, start, units, monitor, rng), "max_iter"
             else:
                 # Some optimizers keep what they calibrated, which must not reach the next restart.
                 optimizer = copy.copy(self.optimizer) if self.restarts > 1 else self.optimizer
@@ -132,6 +138,30 @@ class Job:
         except StopTraining as stop:
             return str(stop)
         return reason
+
+    def _adam(
+        self,
+        cost: TrainingCost,
+        start: Floats,
+        units: Floats,
+        monitor: Monitor,
+        rng: np.random.Generator,
+    ) -> Floats:
+        """With shots, a warm start has its observable refitted and then takes small steps."""
+        steps, rate, qnn = self.max_iter, _LEARNING_RATE, self.qnn
+        if (
+            qnn.is_noisy
+            and start is self.initial_weights
+            and (warm := WarmStart(qnn, self.data, start))
+        ):
+            frozen = self.frozen | ~qnn.observable_mask
+            linear = TrainingCost(qnn.freezing(frozen), self.data, self.l2, None, rng, frozen)
+            if not frozen.all() and not linear.is_noisy:
+                monitor.step(start, linear.value(start))
+                start, steps = refit(linear, start, units), steps - 1
+            rate *= warm.step_factor(linear.value(start))
+        rate = self.learning_rate or rate
+        return adam(cost, start, units * _adam_damping(self.qnn), monitor, steps, rate)
 
     def _coefficient_size(self) -> float:
         """Return about how large the observable's weights must become."""

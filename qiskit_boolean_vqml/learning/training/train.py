@@ -1,10 +1,13 @@
 """Fit a QNN's weights to data."""
 
+import math
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._utils.arrays import Floats, Seed
@@ -31,6 +34,8 @@ def train(
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     initial_weights: ArrayLike | None = None,
+    frozen: ArrayLike | None = None,
+    learning_rate: float | None = None,
     l2: ArrayLike = 0.0,
     max_iter: int | None = None,
     tol: float = 1e-7,
@@ -63,6 +68,12 @@ def train(
         groups: A label for each row. A fraction given as ``validation`` holds out whole groups;
             without labels it keeps the copies of a row together.
         initial_weights: The first start; by default a random one.
+        frozen: True for each weight that keeps its value in ``initial_weights``. On an estimator,
+            a frozen angle costs no circuits, and ``~qnn.observable_mask`` refits the observable
+            from one forward pass.
+        learning_rate: ADAM's first step, in radians for an angle and relative to the targets for
+            a coefficient; giving it selects ADAM. The default is 0.2. With shots, it is less
+            the better ``initial_weights`` fit.
         l2: Adds ``l2`` times the sum of the observable's squared weights (of the angles, if the
             observable is fixed). An array gives every weight its own factor.
         max_iter: The most steps per restart. The built-in optimizers default to 1,000, or 100
@@ -87,6 +98,9 @@ def train(
     Raises:
         FloatingPointError: If the loss or its gradient is not finite.
 
+    Warns:
+        UserWarning: If shots were spent and nothing better than ``initial_weights`` was found.
+
     Example:
         >>> from qiskit_boolean_vqml import LinearQNN, QRACEmbedding
         >>> from qiskit_boolean_vqml.library import default_ansatz
@@ -106,6 +120,12 @@ def train(
         max_iter = as_count(max_iter, "max_iter", 0)
     if initial_weights is not None:
         initial_weights = as_weights(initial_weights, qnn.num_weights, "initial_weights").copy()
+    frozen = _as_frozen(frozen, qnn, initial_weights)
+    was_noisy, qnn = qnn.is_noisy, qnn.freezing(frozen)
+    if was_noisy and not qnn.is_noisy:  # one pass over all rows serves every step
+        batch_size = None
+    if learning_rate is not None:
+        optimizer = _with_learning_rate(optimizer, learning_rate)
     data = as_dataset(X, y, sample_weight, groups, loss=loss, qnn=qnn)
     if batch_size is not None and as_count(batch_size, "batch_size") >= len(data):
         batch_size = None
@@ -131,8 +151,17 @@ def train(
         callback=callback,
         seed=seed,
         restarts=restarts,
+        frozen=frozen,
+        learning_rate=learning_rate,
     )
     result = run_restarts(job, None if progress is None else bool(progress), n_jobs)
+    if was_noisy and len(result.history) > 1 and np.array_equal(result.weights, initial_weights):
+        warnings.warn(
+            "Training with shots found nothing better than initial_weights, so it returns them. "
+            "Use more shots or a lower learning_rate, refit the observable alone with "
+            "frozen=~qnn.observable_mask, or train on device.twin(), which is free.",
+            stacklevel=2,
+        )
     was_cut_short = result.stop_reason == "callback" or (
         result.stop_reason == "max_iter" and max_iter is not None
     )
@@ -148,6 +177,29 @@ def train(
         attach_result(error, result)
         raise
     return result
+
+
+def _as_frozen(frozen: ArrayLike | None, qnn: QNN, initial_weights: Floats | None) -> np.ndarray:
+    mask = np.zeros(qnn.num_weights, dtype=bool) if frozen is None else np.array(frozen)
+    if mask.shape != (qnn.num_weights,) or (mask.size and mask.dtype != bool):
+        raise ValueError(
+            f"frozen must be {qnn.num_weights} booleans, one for each weight, got {mask.dtype} "
+            f"values shaped {mask.shape}."
+        )
+    if mask.any() and initial_weights is None:
+        raise ValueError("frozen weights keep their values in initial_weights, so pass those too.")
+    return mask.astype(bool)
+
+
+def _with_learning_rate(optimizer: Any, learning_rate: float) -> Any:
+    if not isinstance(learning_rate, Real) or not 0 < learning_rate < math.inf:
+        raise ValueError(f"learning_rate must be a positive number, got {learning_rate!r}.")
+    if optimizer not in (None, "adam"):
+        raise ValueError(
+            f"learning_rate does not apply to optimizer={optimizer!r}. L-BFGS finds its own steps, "
+            "and an optimizer object has its own setting."
+        )
+    return optimizer or "adam"
 
 
 def _as_optimizer(optimizer: Any, is_noisy: bool, batch_size: int | None) -> Any:

@@ -22,6 +22,7 @@ from ..embedded import as_qnn, embedding_groups, feature_map_qnn, state_weights
 from ..execution import Execution, HasExecutionOptions
 from ..linear import LinearQNN
 from ..member import MemberGroup
+from ..pubs.evaluator import forward_together
 from .circuits import InputPairs, add_state_fidelities, compute_uncompute
 from .products import ProductKernel
 from .tables import MAX_QUBIT_BITS
@@ -46,6 +47,8 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
             compute-uncompute circuits on. By default it runs where the QNN does, or exactly.
         pass_manager: Transpiles those circuits.
         precision: The standard error to ask of the estimator for each Pauli.
+        shots: In place of a precision, the most shots that one Gram matrix spends on a device.
+        seconds: The same, in QPU time.
 
     Example:
         >>> from qiskit_boolean_vqml import QRACEmbedding
@@ -65,6 +68,8 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         estimator: Any = None,
         pass_manager: PassManager | None = None,
         precision: float | None = None,
+        shots: int | None = None,
+        seconds: float | None = None,
     ) -> None:
         self.embedding_or_qnn = embedding_or_qnn
         self.weight_params = weight_params
@@ -72,6 +77,8 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         self.estimator = estimator
         self.pass_manager = pass_manager
         self.precision = precision
+        self.shots = shots
+        self.seconds = seconds
 
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> Any:
         """Return the (rows of X, rows of Y) Gram matrix, or a number for two flat rows.
@@ -176,6 +183,8 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         *,
         pass_manager: PassManager | None = None,
         precision: float | None = None,
+        shots: int | None = None,
+        seconds: float | None = None,
     ) -> Self:
         """Return a copy, fitted if this one is, that runs on an estimator, or exactly for None.
 
@@ -183,6 +192,8 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
             estimator: As for the constructor.
             pass_manager: Likewise.
             precision: Likewise.
+            shots: Likewise.
+            seconds: Likewise.
 
         Returns:
             The copy.
@@ -192,6 +203,7 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         if isinstance(self.embedding_or_qnn, QNN):
             moved.embedding_or_qnn = self.embedding_or_qnn.on(None)
         moved.estimator, moved.pass_manager, moved.precision = estimator, pass_manager, precision
+        moved.shots, moved.seconds = shots, seconds
         return moved
 
     def pubs(self, X: ArrayLike, Y: ArrayLike | None = None) -> list[EstimatorPub]:
@@ -221,9 +233,15 @@ class FidelityKernel(HasExecutionOptions, TransformerMixin, BaseEstimator):
         if prepared is None or not prepared.is_for(source, weight_params):
             prepared = self._prepared = _PreparedKernel(source, weight_params)
         prepared.set_weights(self.weights)
-        settings: tuple[Any, ...] = self.estimator, self.pass_manager, self.precision
+        settings: tuple[Any, ...] = (
+            self.estimator,
+            self.pass_manager,
+            self.precision,
+            self.shots,
+            self.seconds,
+        )
         if self.estimator is None:  # it then runs where the QNN does
-            inherited = prepared.qnn.estimator, prepared.qnn.pass_manager, prepared.qnn.precision
+            inherited = prepared.qnn.execution.settings
             settings = tuple(
                 i if s is None else s for s, i in zip(settings, inherited, strict=True)
             )
@@ -327,8 +345,9 @@ class _PreparedKernel:
         # Everything that can be refused is, before the first job is paid for.
         work = [InputPairs.between(left, right, embedded.bits) for embedded in self.embeddings]
         gram = np.zeros((len(left), len(right)))
-        for pairs, model in zip(work, self.models, strict=True):
-            pairs.add_to(gram, model.forward(pairs.rows(), None).prod(axis=1))
+        tables = forward_together(self.models, [pairs.rows() for pairs in work])
+        for pairs, table in zip(work, tables, strict=True):
+            pairs.add_to(gram, table.prod(axis=1))
         return gram
 
     @cached_property

@@ -1,6 +1,8 @@
 """Exact derivatives of any circuit's expectation values, from two shifted runs per angle."""
 
+import copy
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from qiskit.circuit import (
@@ -56,6 +58,21 @@ class ShiftRule:
         )
         column_of = {parameter: column for column, parameter in enumerate(self._arguments)}
         self._offset_angles = [Formula.of(angle, column_of) for angle in offsets.values()]
+
+    def without(self, is_frozen: np.ndarray) -> "ShiftRule":
+        """Return the rule that leaves out the shifts which only frozen weights need."""
+        rule, first_weight = copy.copy(self), len(self._arguments) - self._num_weights
+        is_free = np.append(np.zeros(first_weight, dtype=bool), ~is_frozen)
+        needs_offset = [is_free[list(angle.indices)].any() for angle in self._offset_angles]
+        kept = np.append(~is_frozen[self._direct], needs_offset).astype(bool)
+        rule._direct = self._direct[~is_frozen[self._direct]]
+        rule._offset_angles = list(compress(self._offset_angles, needs_offset))
+        rule._shifted_columns, rule._frequencies = (
+            self._shifted_columns[kept],
+            self._frequencies[kept],
+        )
+        rule.num_angles = int(kept.sum())
+        return rule
 
     def bindings(self, arguments: Floats, gradient: bool) -> Floats:
         """Return values shaped (runs, rows, parameters) for rows of inputs and weights.
