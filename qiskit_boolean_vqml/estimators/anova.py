@@ -82,7 +82,7 @@ def decompose(
     products, coefficients, factors, centred = _as_products(spectra, codes)
     coefficients = _centre(products, coefficients, factors)
     pairs = zip(centred, codes, strict=True)
-    grams = [(rows * (*code.shares, 0)) @ rows.T for rows, code in pairs]
+    grams = [(rows * (*code.frequencies, 0)) @ rows.T for rows, code in pairs]
 
     by_columns = defaultdict(list)
     for product, row in products.items():
@@ -114,7 +114,7 @@ def _as_products(
             patterns = codes[column].patterns[:, np.subtract(bits, starts[column])]
             values = 1.0 - 2.0 * (patterns.sum(axis=1) % 2)
             known[bits] = len(factors)
-            mean = values[:-1] @ codes[column].shares
+            mean = values[:-1] @ codes[column].frequencies
             factors.append(_Factor(column, len(centred[column]), mean))
             centred[column].append(values - factors[-1].mean)
         return known[bits]

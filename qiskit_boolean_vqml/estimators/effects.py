@@ -80,8 +80,8 @@ class Effect:
             values, codes[axis] = _with_wide_intervals(values, axis, code)
         # The variance that "these levels against all others" explains is the value squared times
         # each level's odds. By frequency alone, a common level would lose to those it differs from.
-        shares = [np.array(code.shares) for code in codes]
-        odds = reduce(np.multiply.outer, [p / np.maximum(1 - p, 1e-12) for p in shares])
+        frequencies = [np.array(code.frequencies) for code in codes]
+        odds = reduce(np.multiply.outer, [p / np.maximum(1 - p, 1e-12) for p in frequencies])
         variances = values**2 * odds[..., None]
         # Among equals the last, so that a 0/1 column is described by its 1.
         cell = np.argwhere(variances >= variances.max() * (1 - 1e-9))[-1]
@@ -103,11 +103,13 @@ def _with_wide_intervals(values: Floats, axis: int, code: ColumnCode) -> tuple[F
     if not len(cuts):
         return values, code
     starts = [0, *(cuts + 1), *range(code.num_intervals, code.num_levels)]
-    shares = np.maximum(code.shares, _NEGLIGIBLE_SHARE)
-    totals = np.add.reduceat(shares, starts)
-    means = np.add.reduceat(np.moveaxis(values, axis, -1) * shares, starts, axis=-1) / totals
+    frequencies = np.maximum(code.frequencies, _NEGLIGIBLE_SHARE)
+    totals = np.add.reduceat(frequencies, starts)
+    means = np.add.reduceat(np.moveaxis(values, axis, -1) * frequencies, starts, axis=-1) / totals
     thresholds = tuple(code.thresholds[cut] for cut in cuts)
-    return np.moveaxis(means, -1, axis), replace(code, thresholds=thresholds, shares=tuple(totals))
+    return np.moveaxis(means, -1, axis), replace(
+        code, thresholds=thresholds, frequencies=tuple(totals)
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

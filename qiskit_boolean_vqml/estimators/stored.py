@@ -151,7 +151,7 @@ def _store_code(code: ColumnCode) -> dict[str, Any]:
         "categories": store_value(list(code.categories)),
         "pooled": bool(code.pooled),
         "has_reference": bool(code.has_reference),
-        "shares": list(code.shares),
+        "shares": list(code.frequencies),
         "case_sensitive": code.case_sensitive,
         "scale": code.scale and _store_scale(code.scale),
         "spellings": list(code.spellings),
@@ -190,7 +190,7 @@ def _load_code(stored: dict[str, Any]) -> ColumnCode:
         ),
         pooled=bool(stored["pooled"]),
         has_reference=bool(stored["has_reference"]),
-        shares=tuple(as_reals(stored["shares"], "shares").tolist()),
+        frequencies=tuple(as_reals(stored["shares"], "shares").tolist()),
         case_sensitive=bool(stored["case_sensitive"]),
         scale=_load_scale(scale) if scale else None,
         spellings=tuple(map(str, stored["spellings"])),
@@ -199,8 +199,10 @@ def _load_code(stored: dict[str, Any]) -> ColumnCode:
         is_binary=bool(stored["is_binary"]),
         scaling=_load_scaling(stored["scaling"]) if stored.get("scaling") else None,
     )
-    if len(code.shares) != code.num_levels or not code.num_levels:
-        raise ValueError(f"a column has {code.num_levels} levels and {len(code.shares)} shares")
+    if len(code.frequencies) != code.num_levels or not code.num_levels:
+        raise ValueError(
+            f"a column has {code.num_levels} levels and {len(code.frequencies)} shares"
+        )
     if list(code.thresholds) != sorted(code.thresholds):
         raise ValueError(f"the thresholds {code.thresholds!r:.80} do not increase")
     return code

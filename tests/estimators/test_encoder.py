@@ -360,7 +360,7 @@ def test_unused_thresholds_can_be_dropped():
     assert names(pruned) == ["x0>2", "x1=a", "x1=b", "x1=c", "x2 is missing"]
     np.testing.assert_array_equal(pruned.transform(X), encoder.transform(X)[:, kept])
     assert pruned.codes_[2].level_names("x2") == ["x2 has a value", "x2 is missing"]
-    assert pruned.codes_[2].shares == (0.75, 0.25)
+    assert pruned.codes_[2].frequencies == (0.75, 0.25)
 
 
 def test_a_stray_word_leaves_a_column_continuous():

@@ -37,7 +37,7 @@ def test_parts_match_the_anova_of_the_full_table(seed, max_tensor, monkeypatch):
     spectrum = FourierSpectrum(8, {term: rng.normal() for term in terms})
     rows = [np.concatenate(row) for row in itertools.product(*(c.patterns[:-1] for c in codes))]
     full = spectrum(rows).reshape([code.num_levels for code in codes])
-    shares = [np.array(code.shares) for code in codes]
+    shares = [np.array(code.frequencies) for code in codes]
     frequency = reduce(np.multiply.outer, shares)
 
     (mean,), parts = decompose([spectrum], codes)

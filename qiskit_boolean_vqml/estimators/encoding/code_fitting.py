@@ -125,13 +125,13 @@ class CodeFitter:
             categories=(*categories, *[None] * bool(rows[groups < 0].any())),
             pooled=pooled,
             has_reference=bool(scale) or len(categories) + pooled <= 2,
-            shares=(),
+            frequencies=(),
             case_sensitive=bool(self.case_sensitive),
             scale=scale,
             spellings=spellings,
         )
         totals = np.bincount(code.levels(values), mass, code.num_levels)[: code.num_levels]
-        return replace(code, shares=tuple((totals / totals.sum()).tolist()))
+        return replace(code, frequencies=tuple((totals / totals.sum()).tolist()))
 
     def _cuts(
         self, scale: Scale, numbers: Floats, mass: np.ndarray, groups: Indices, indices: Indices

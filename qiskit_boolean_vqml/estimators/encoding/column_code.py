@@ -30,7 +30,7 @@ class ColumnCode:
         categories: Numbers and texts that have a level each; ``None`` is a missing cell.
         pooled: Whether rare categories share a last level.
         has_reference: Whether the first level sets no bit.
-        shares: The fraction of the training rows in each level.
+        frequencies: The fraction of the training rows in each level.
         case_sensitive: Whether letter case tells categories apart.
         scale: What the intervals measure, or None if there are none.
         spellings: Texts such as "Aa" or "3.10", which set the bits of their value and one more.
@@ -44,7 +44,7 @@ class ColumnCode:
     categories: tuple[Category, ...]
     pooled: bool
     has_reference: bool
-    shares: tuple[float, ...]
+    frequencies: tuple[float, ...]
     case_sensitive: bool = False
     scale: Scale | None = None
     spellings: tuple[str, ...] = ()
@@ -100,9 +100,9 @@ class ColumnCode:
             patterns = cube(self.num_bits)[numbers ^ numbers >> 1]
         # All zeros would mean the first level, which may be an extreme, so take a typical one.
         if self.has_reference or self.is_binary:
-            running = np.cumsum(self.shares[:intervals] or self.shares)
+            running = np.cumsum(self.frequencies[:intervals] or self.frequencies)
             median = np.searchsorted(running, running[-1] / 2)
-            patterns[-1] = patterns[median if intervals else np.argmax(self.shares)]
+            patterns[-1] = patterns[median if intervals else np.argmax(self.frequencies)]
         return np.ascontiguousarray(patterns)
 
     @cached_property
@@ -165,7 +165,7 @@ class ColumnCode:
         return replace(
             self,
             thresholds=tuple(self.thresholds[cut] for cut in cuts),
-            shares=tuple(np.add.reduceat(self.shares, starts).tolist()),
+            frequencies=tuple(np.add.reduceat(self.frequencies, starts).tolist()),
         )
 
     def level_names(self, column: str) -> list[str]:
@@ -199,6 +199,6 @@ class ColumnCode:
         return [column, *names[1:]] if self.is_bit else names
 
 
-def bit_code(share_of_ones: float) -> ColumnCode:
+def bit_code(frequency_of_one: float) -> ColumnCode:
     """Return the code of a column that holds only 0 and 1."""
-    return ColumnCode((), (0.0, 1.0), False, True, (1 - share_of_ones, share_of_ones))
+    return ColumnCode((), (0.0, 1.0), False, True, (1 - frequency_of_one, frequency_of_one))

@@ -128,10 +128,10 @@ class BitEncoder(TransformerMixin, BaseEstimator):
             bits := as_bits_or_none(table)
         ) is not None:
             if weights is None:
-                shares = bits.sum(axis=0, dtype=np.min_scalar_type(len(bits))) / len(bits)
+                frequencies = bits.sum(axis=0, dtype=np.min_scalar_type(len(bits))) / len(bits)
             else:
-                shares = np.einsum("i,ij->j", weights / weights.sum(), bits).clip(0, 1)
-            self.codes_ = tuple(map(bit_code, shares.tolist()))
+                frequencies = np.einsum("i,ij->j", weights / weights.sum(), bits).clip(0, 1)
+            self.codes_ = tuple(map(bit_code, frequencies.tolist()))
             return self
         cased = None if self.case_sensitive is None else bool(self.case_sensitive)
         fitter = CodeFitter(*limits, cased, weights, None if y is None else unit_targets(y))
