@@ -20,8 +20,8 @@ from ..networks.base import QNN
 from .base import BooleanEstimator, check_num_outputs
 from .encoding.encoder import BitEncoder
 
-# On a device: about 0.02 of probability at a tie, and a label that is five errors from changing.
-_LOGIT_TOLERANCE, _MARGIN_IN_ERRORS = 0.08, 5
+# On a device: about 0.01 of probability at a tie, and a label that is eight errors from changing.
+_LOGIT_TOLERANCE, _MARGIN_IN_ERRORS = 0.05, 8
 
 
 class BooleanClassifier(ClassifierMixin, BooleanEstimator):

@@ -18,6 +18,8 @@ _MIN_SHOTS = 2
 _MEAN_REPEATS = 6
 _TOLERATED_WASTE = 0.02
 _BISECTIONS = 14
+# A job has a fixed cost, so shots that add little to it, and to the most allowed, are not spared.
+_FREE_SECONDS, _FREE_FRACTION = JOB_SECONDS / 2, 0.01
 
 
 def even(copies: Copies, shots: Floats) -> list[PackedJob]:
@@ -86,7 +88,8 @@ def within_tolerance(
         / (shares / copies.lanes).sum()
     )
     most = most_shots * (copies.share / copies.slots).sum() / (shares @ copies.share)
-    return _in_tiers(copies, min(error, most) * shares)
+    free = min(_FREE_SECONDS / (shares @ copies.seconds), _FREE_FRACTION * most)
+    return _in_tiers(copies, min(max(error, free), most) * shares)
 
 
 def _shares(copies: Copies, variances: Floats) -> Floats:

@@ -28,7 +28,7 @@ def runtime_batch(
         backend: The backend. An existing ``Batch`` or ``Session`` is used as it is and left open.
         max_time: The longest that the batch may last, in seconds or as text such as "2h 30m".
         max_renewals: How often a batch that has expired may be replaced by a like one. By
-            default never if ``max_time`` is given, and otherwise as often as the work needs.
+            default never if ``max_time`` is given, and otherwise whenever the work needs.
         **settings: Passed to ``PackingEstimator``.
 
     Returns:
