@@ -188,7 +188,7 @@ class PackedJob:
             numbers = copies[self.chosen[positions] - self.copies.starts[index]]
             bindings, bases = np.divmod(numbers, len(experiment.bases))
             angles = BASIS_ANGLES[experiment.bases].reshape(len(experiment.bases), -1)
-            values = experiment.values[:, placement.block.columns][bindings], angles[bases]
+            values = experiment.values[bindings][:, placement.block.columns], angles[bases]
             alike.setdefault((placement, fold), []).append((positions, np.hstack(values)))
         pubs, held = [], []
         for (placement, fold), parts in alike.items():

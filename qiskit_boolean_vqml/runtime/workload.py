@@ -124,7 +124,8 @@ class Experiment:
             return np.frombuffer(b"".join(digests), "<u8")
 
         bindings, bases = np.divmod(copies, len(self.bases))
-        return hashed(b"v", self.values + 0.0)[bindings] + hashed(b"b", self.bases)[bases]
+        used, bindings = np.unique(bindings, return_inverse=True)
+        return hashed(b"v", self.values[used] + 0.0)[bindings] + hashed(b"b", self.bases)[bases]
 
 
 class Workload:
