@@ -21,6 +21,7 @@ _LEAST_TASK_COST = 4e5
 _AMPLE_TASK_COST = 1e7
 _SHORT_ROW_SECONDS = 0.2  # rows that share the cores cannot be interrupted
 _ROWS_WORTH_SHARING = 4
+_ROWS_IN_A_ROUND = 1024
 _NOTHING = np.empty(0)
 
 
@@ -44,15 +45,17 @@ def run_blocked(
     """Do as the kernel ``run_rows`` does, for all members and rows."""
     cone, inputs = plan.cone, np.hstack([rows.bits, rows.reals])
     by_member = table.reshape(len(parameters), cone.num_outputs, len(inputs))
-    jobs = list(np.ndindex(len(parameters), len(inputs)))
+    count = len(parameters) * len(inputs)
     row_seconds = seconds_of(plan.block_cost(len(NATIVE)), mode != VALUES)
-    threads = rows_at_once(plan, len(jobs), mode != VALUES)
+    threads = rows_at_once(plan, count, mode != VALUES)
     shares_rows = threads > 1
-    losses = np.zeros(len(jobs))
-    gradients = np.zeros((len(jobs), 0 if mode == VALUES else cone.num_parameters))
+    losses = np.zeros(count)
+    gradients = np.zeros(
+        (min(count, _ROWS_IN_A_ROUND), 0 if mode == VALUES else cone.num_parameters)
+    )
 
     def run(job: int) -> None:
-        member, row = jobs[job]
+        member, row = divmod(job, len(inputs))
         angles, coefficients = np.split(parameters[member], [cone.num_angles])
         state = _State(plan, inputs[row], angles, 0.0 if shares_rows else row_seconds, mode)
         values = state.values()
@@ -65,21 +68,23 @@ def run_blocked(
         if mode == LOSS:
             losses[job], (outputs[:],) = targets.of_row(row).loss_and_cotangent(outputs[None])
         found = state.pullback(outputs if mixing is None else outputs @ mixing)
-        gradients[job, : len(angles)] = found[: len(angles)]
+        gradients[job % _ROWS_IN_A_ROUND, : len(angles)] = found[: len(angles)]
         if len(rows.adjoints):
             rows.adjoints[row] = found[len(angles) + rows.bits.shape[1] :]
         if mixing is not None:
-            gradients[job, len(angles) :] = np.outer(outputs, values).ravel()
+            gradients[job % _ROWS_IN_A_ROUND, len(angles) :] = np.outer(outputs, values).ravel()
 
-    if shares_rows:
-        map_tasks(run, len(jobs), threads, row_seconds * len(jobs))
-    else:
-        for job in range(len(jobs)):
-            run(job)
-    if mode == JACOBIAN:
-        gradient += gradients[:, : gradient.shape[1]]
-    elif mode != VALUES:
-        gradient += gradients.reshape(len(parameters), -1, cone.num_parameters).sum(axis=1)
+    # Rows' gradients are added in a fixed order, whichever threads found them.
+    for start in range(0, count, _ROWS_IN_A_ROUND):
+        jobs = np.arange(start, min(count, start + _ROWS_IN_A_ROUND))
+        if shares_rows:
+            map_tasks(lambda index: run(start + index), len(jobs), threads, row_seconds * len(jobs))  # noqa: B023
+        else:
+            for job in jobs.tolist():
+                run(job)
+        if mode != VALUES:
+            owners = jobs if mode == JACOBIAN else jobs // len(inputs)
+            np.add.at(gradient, owners, gradients[: len(jobs), : gradient.shape[1]])
     return float(losses.sum())
 
 
