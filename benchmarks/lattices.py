@@ -21,7 +21,7 @@ from .harness import best_time, duration, ratio, table, time_once
 from .layered import Edges, Layered, grid, line, ring
 
 ROWS = 256
-TIMED_CONES = 6
+TIMED_CONES = 4
 
 
 def heavy_hex(backend: type) -> Edges:
@@ -184,16 +184,9 @@ def time_plans() -> None:
         Layered(ring(10), 10, "cx", ROWS),
         Layered(ring(18), 10, "cx"),
     )
-    print(
-        json.dumps(
-            {
-                job.model().simulation_cost(job.X, gradient=True).plans[0]: best_time(
-                    training_step(job)
-                )
-                for job in jobs
-            }
-        )
-    )
+    plans = [job.model().simulation_cost(job.X, gradient=True).plans[0] for job in jobs]
+    times = [best_time(training_step(job)) for job in jobs]
+    print(json.dumps(dict(zip(plans, times, strict=True))))
 
 
 def instruction_sets() -> str:

@@ -105,7 +105,7 @@ def test_noise_goes_through_messages(seed):
     batch = Batch(plan, row[:, plan.cone.inputs])
     expected = noisy_values(circuit, inputs + weights, np.hstack([row, angles]), paulis, model)
     np.testing.assert_allclose(batch.values(angles).ravel(), np.ravel(expected), atol=1e-7)
-    numerical = numerical_gradient(lambda at: batch.values(at[None]).sum(), angles[0], 1e-4)
+    numerical = numerical_gradient(lambda point: batch.values(point[None]).sum(), angles[0], 1e-4)
     np.testing.assert_allclose(batch.pullback(angles, np.ones(6))[0], numerical, atol=1e-7)
 
 

@@ -109,6 +109,7 @@ def run(program: Program, start: int, stop: int, values: Registers) -> None:
     """Run operations ``start`` to ``stop``."""
     operations, terms, numbers = program.operations, program.terms, program.numbers
     lefts, rights = program.pairs[0], program.pairs[1]
+    forwards = int(np.int64(1))  # each literal would compile its routine again
     for index in range(start, stop):
         code, a, b, c = _fields(operations, index)
         # Unsigned, so that indexing the tables needs no test for negative numbers.
@@ -160,7 +161,7 @@ def run(program: Program, start: int, stop: int, values: Registers) -> None:
                 amplitudes.apply_phases(values, a, b, c)
             elif code == APPLY_MATRIX:
                 amplitudes.apply_matrix(
-                    values, lefts, numbers, a, b, c, program.first_number + d, e, 1
+                    values, lefts, numbers, a, b, c, program.first_number + d, e, forwards
                 )
             elif code == OVERLAPS:
                 amplitudes.overlaps(values, a, b, c, d, e)
@@ -184,6 +185,7 @@ def reverse(
     """Undo operations ``stop`` down to ``start``, and carry the loss's ``adjoints`` back."""
     operations, terms, numbers = program.operations, program.terms, program.numbers
     lefts, rights = program.pairs[0], program.pairs[1]
+    forwards = int(np.int64(1))  # each literal would compile its routine again
     for index in range(stop - 1, start - 1, -1):
         code, a, b, c = _fields(operations, index)
         first, last = np.uint64(a), np.uint64(b)
@@ -252,10 +254,10 @@ def reverse(
                 amplitudes.reverse_phases(values, adjoints, a, b, c)
             elif code == APPLY_MATRIX:
                 amplitudes.apply_matrix(
-                    values, lefts, numbers, a, b, c, program.first_number + d, e, -1
+                    values, lefts, numbers, a, b, c, program.first_number + d, e, -forwards
                 )
                 amplitudes.apply_matrix(
-                    adjoints, lefts, numbers, a, b, c, program.first_number + d, e, -1
+                    adjoints, lefts, numbers, a, b, c, program.first_number + d, e, -forwards
                 )
             elif code == OVERLAPS:
                 amplitudes.reverse_overlaps(values, adjoints, a, b, c, d, e)

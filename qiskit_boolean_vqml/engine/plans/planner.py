@@ -15,7 +15,8 @@ from ..._utils.compiled.lanes import WIDE
 from ..._utils.limits import memory_error
 from .base import Plan
 from .blocked import BlockedPlan
-from .light_cone import LightCone, MeasuredTape, group_by_cone
+from .grouping import cheapest_groups
+from .light_cone import LightCone, MeasuredTape
 from .messages import MESSAGE_COST_PER_ENTRY, MessagePlan
 from .pauli import (
     PAULI_COMPILE_COST_PER_ENTRY,
@@ -39,9 +40,6 @@ _LEAST_ENTRY_COST = 1.8
 _MAX_EXPLORED_ENTRIES = 1e6
 _REMEMBERED_CHOICES = 64
 _ALWAYS_TOGETHER_QUBITS = 10
-_PART_COST = 20e3
-_TRIAL_ENTRIES = 2e5
-_SLOW_BLOCK = 2e5  # from here on it pays to weigh each way of splitting a sum
 _MAX_MESSAGE_ENTRIES = 1e11
 _MAX_LOOPS = 4
 _FEW_CALLS, _CALLS_OF_A_LOOP = 10, 100
@@ -106,66 +104,13 @@ class Planner:
 
     @cached_property
     def _grouping(self) -> tuple[list[Indices], float]:
-        """The cheapest groups for a block of rows, and their cost."""
-        cone, together = self.cone, [np.arange(len(self.cone.terms))]
-        if (cost := self.estimate(1, len(WIDE))) < 4 * _PART_COST:
-            return together, cost
-        groups = group_by_cone(cone.tape, cone.letters[cone.terms])
-        depth = len(cone.tape.gates) / self.statevector.num_qubits
-        base = 4.0 if cone.tape.has_channels else 2.0
-        apart = sum(_PART_COST + 2 * depth * size * base ** min(size, 400) for size, _ in groups)
-        good_enough = _SLOW_BLOCK
-        if cost > min(2 * apart, good_enough):
-            shared = self._compiled_messages(min(cost, apart))
-            if shared is not None and not self.messages.loops.any():
-                good_enough *= len(groups)
-            elif shared is None and cost > min(2 * apart, _SLOW_STEP):
-                shared = self.sweep.compiled(_TRIAL_ENTRIES)
-            cost = cost if shared is None else min(cost, job_cost(shared, 1, len(WIDE)))
-        if cost < min(2 * apart, good_enough):
-            return together, cost
-        split: list[list[int]] | None = [paulis for _, paulis in groups]
-        if min(cost, apart) > _SLOW_BLOCK:
-            split, apart = self._split([paulis for _, paulis in groups], cost)
-        return (together, cost) if split is None else (list(map(np.array, split)), apart)
+        return cheapest_groups(self)
 
-    def _split(
-        self, groups: list[list[int]], to_beat: float
-    ) -> tuple[list[list[int]] | None, float]:
-        """Return groups and their cost, by each one's own plans; None if it passes ``to_beat``."""
-        parts: list[list[int]] = []
-        total, is_tree = 0.0, self.messages.loops[self.cone.terms] == 0
-        if 1 < is_tree.sum() < len(is_tree):
-            trees = np.flatnonzero(is_tree).tolist()
-            passing = self._only(trees)._compiled_messages(_SLOW_BLOCK * len(trees))
-            if passing is not None:
-                parts, total = [trees], job_cost(passing, 1, len(WIDE))
-                groups = [[pauli for pauli in group if not is_tree[pauli]] for group in groups]
-        for group in filter(None, groups):
-            cost, chosen = self._part_cost(group), [group]
-            if len(group) > 1 and cost > _SLOW_BLOCK:
-                alone = 0.0
-                for pauli in group:
-                    if (alone := alone + self._part_cost([pauli])) >= min(cost, to_beat):
-                        break
-                else:
-                    cost, chosen = alone, [[pauli] for pauli in group]
-            parts, total = parts + chosen, total + cost
-            if total > to_beat:
-                return None, total
-        return parts, total
-
-    def _only(self, paulis: list[int]) -> "Planner":
+    def only(self, paulis: list[int]) -> "Planner":
+        """Return the planner for some of its Paulis."""
         return Planner(LightCone(self.cone.tape, self.cone.letters[self.cone.terms[paulis]], None))
 
-    def _part_cost(self, paulis: list[int]) -> float:
-        part = self._only(paulis)
-        cost = part.estimate(1, len(WIDE))
-        if cost > _SLOW_STEP and (passing := part._compiled_messages(cost)) is not None:
-            cost = min(cost, job_cost(passing, 1, len(WIDE)))
-        return _PART_COST + cost
-
-    def _compiled_messages(self, block_cost: float) -> Plan | None:
+    def compiled_messages(self, block_cost: float) -> Plan | None:
         """Return the message plan if it may beat that cost; on a line, a sweep does the same."""
         if not self._has_branches_or_loops or self.messages.loops.max() > _MAX_LOOPS:
             return None
@@ -212,7 +157,7 @@ class Planner:
         if is_wide and (cost := in_all(likely)) > least and self._has_branches_or_loops:
             blocks = calls * members * math.ceil(max(rows, 1) / len(WIDE))
             is_worthwhile = cost > self.messages.compile_cost
-            passing = self._compiled_messages(cost / blocks) if is_worthwhile else None
+            passing = self.compiled_messages(cost / blocks) if is_worthwhile else None
             if passing is not None and calls * job_cost(passing, members, rows) < cost:
                 likely = passing
         return plans, likely
