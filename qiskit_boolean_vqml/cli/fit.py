@@ -17,6 +17,7 @@ from ..estimators.encoding.encoder import BitEncoder, UnseenValueWarning
 from ..estimators.explanations import explain
 from ..estimators.regressor import BooleanRegressor
 from .console import check_output, counted, listing, note
+from .device import check_needs_backend, expected_score, fake_backend, real_backend
 from .holdout import Sample, constant_score, forest_score, hold_out
 from .notation import distinct_cells, numbers_in, plain_cells
 from .reading import check_header_is_not_data, find_column, read_table
@@ -29,12 +30,15 @@ _MODEL_OPTIONS = ("model", "embedding", "solver", "max_qubits")
 def run(arguments: Namespace) -> None:
     """Fit on some rows, score on the others, and save a model if asked."""
     check_output(arguments.output, arguments.table)
+    check_needs_backend(arguments, "seconds")
     data, task, target, encoder = _read_problem(arguments)
     is_classification = task == "classification"
     train, test = hold_out(data, is_classification, arguments.test_size, arguments.seed)
     chosen = {name: getattr(arguments, name) for name in _MODEL_OPTIONS}
     model = (BooleanClassifier if is_classification else BooleanRegressor)(
         encoder=encoder,
+        estimator=_twin(arguments.backend) if arguments.backend else None,
+        seconds=arguments.seconds,
         random_state=arguments.seed,
         **{name: value for name, value in chosen.items() if value},
     )
@@ -45,7 +49,13 @@ def run(arguments: Namespace) -> None:
     model.fit(train.X, train.y, train.weights, train.groups)
     seconds = time.perf_counter() - start
     with warnings.catch_warnings(action="ignore", category=UnseenValueWarning):
-        score = model.score(test.X, test.y, test.weights)
+        score, on_device = model.on(None).score(test.X, test.y, test.weights), {}
+        if arguments.backend:
+            on_device = {
+                "backend": arguments.backend,
+                "device_score": expected_score(model, test.X, test.y, test.weights, arguments.seed),
+                "device_seconds": model.plan(test.X).seconds,
+            }
         baseline = forest_score(model.encoder_, train, test, is_classification, arguments.seed)
     is_refitted = bool(arguments.output) and not arguments.no_refit
     if is_refitted:
@@ -54,7 +64,7 @@ def run(arguments: Namespace) -> None:
         model.save(arguments.output)
 
     _note_misleading_numbers(data.X, model.encoder_)
-    terms, terms_as_text = _strongest_terms(model)
+    terms, terms_as_text = _strongest_terms(model.on(None))
     column_bits = model.encoder_.column_bits_
     report = {
         "task": task,
@@ -70,6 +80,7 @@ def run(arguments: Namespace) -> None:
         "bits": sum(map(len, column_bits)),
         "metric": "accuracy" if is_classification else "r2",
         "score": float(score),
+        **on_device,
         "baseline": "random forest",
         "baseline_score": baseline,
         "constant_score": constant_score(train, test, is_classification),
@@ -86,6 +97,12 @@ def run(arguments: Namespace) -> None:
         print(json.dumps(report))
     else:
         print(_as_text(report, is_guessed=not arguments.task), terms_as_text, sep="\n\n")
+
+
+def _twin(name: str) -> Any:
+    from ..runtime.packing_estimator import PackingEstimator
+
+    return PackingEstimator(fake_backend(name) or real_backend(name)).twin()
 
 
 def _read_problem(arguments: Namespace) -> tuple[Sample, str, str, BitEncoder]:
@@ -181,6 +198,12 @@ def _as_text(report: dict[str, Any], is_guessed: bool) -> str:
     data += "".join(f"; {key}s: {report[key]!r}" for key in ("group", "weight") if report[key])
     is_refitted = report["model_rows"] == report["rows"]
     trained_on = f"all {rows}" if is_refitted else counted(report["train_rows"], "row")
+    on_device = []
+    if "backend" in report:
+        on_device.append(
+            f"{report['device_score']:7.3f}  quantum model, expected on {report['backend']}, for "
+            f"{report['device_seconds']:.1f} QPU seconds"
+        )
     return "\n".join(
         [
             f"Task     {task}",
@@ -191,6 +214,7 @@ def _as_text(report: dict[str, Any], is_guessed: bool) -> str:
             f"{'Accuracy' if classes else 'R2'} on {report['test_rows']:,} held-out rows, after "
             f"training on the other {report['train_rows']:,} (seed {report['seed']})",
             f"{report['score']:7.3f}  quantum model, exact simulation",
+            *on_device,
             f"{report['baseline_score']:7.3f}  random forest",
             f"{report['constant_score']:7.3f}  always the "
             + ("commonest class" if classes else "mean"),

@@ -1,26 +1,24 @@
 """``boolean-vqml predict``."""
 
-import re
 from argparse import Namespace
 from typing import Any
 
 import pandas as pd
+from qiskit.exceptions import QiskitError
 
 from ..estimators.encoding.encoder import BitEncoder
 from ..model_files import load
 from .console import check_output, counted, listing, note, suggestion
+from .device import check_needs_backend, fake_backend, real_backend
 from .notation import plain_cells
 from .reading import check_header_is_not_data, find_column, match_columns, read_table
 from .writing import write_table
-
-_DEFAULT_SHOTS = 4096
 
 
 def run(arguments: Namespace) -> None:
     """Write a saved model's prediction for each row of a table."""
     check_output(arguments.output, arguments.model, arguments.table)
-    if arguments.shots and not arguments.backend:
-        raise ValueError("--shots needs --backend NAME; without it the result is exact.")
+    check_needs_backend(arguments, "shots", "seconds", "journal")
     model = load(arguments.model)
     if not hasattr(model, "predict"):
         raise ValueError(
@@ -34,14 +32,14 @@ def run(arguments: Namespace) -> None:
     kept = table[[find_column(table, name, "--keep") for name in dict.fromkeys(arguments.keep)]]
     X = _inputs(table, model.encoder_, arguments)
 
-    if arguments.backend:
-        model = model.on(device := _fake_device(arguments))
-        cost = device.plan(model.qnn_.pubs(model.encode(X), model.weights_))
-        circuits, shots = counted(cost.circuits, "circuit"), counted(cost.shots, "shot")
-        note(f"Simulating {circuits} and {shots} in all on {device.backend.name}.")
-    results = _results(model, X, arguments.probabilities)
-    if taken := [name for name in kept if name in results]:
+    names = ["prediction", *(f"probability_{label}" for label in getattr(model, "classes_", ()))]
+    names += [f"prediction_{index}" for index in range(model.qnn_.num_outputs)]
+    if taken := [name for name in kept if name in names]:  # before any QPU time is spent
         raise ValueError(f"--keep names {listing(taken)}, as the results do. Rename that column.")
+    if arguments.backend:
+        results = _on_device(model, X, arguments)
+    else:
+        results = _results(model, X, arguments.probabilities)
     output = pd.concat([kept.reset_index(drop=True), results], axis=1)
     write_table(output, arguments.output, arguments.raw)
 
@@ -92,23 +90,30 @@ def _results(model: Any, X: Any, with_probabilities: bool) -> pd.DataFrame:
     return results.set_axis(names, axis=1)
 
 
-def _fake_device(arguments: Namespace) -> Any:
-    from qiskit_ibm_runtime import fake_provider
+def _on_device(model: Any, X: Any, arguments: Namespace) -> pd.DataFrame:
+    from ..runtime.cost import BudgetExceededError
+    from ..runtime.modes import runtime_batch
 
-    from ..runtime.packing_estimator import PackingEstimator
-
-    devices = {
-        device.backend_name: device
-        for device in vars(fake_provider).values()
-        if isinstance(getattr(device, "backend_name", None), str)
-    }
-    name = "fake_" + re.sub(r"^fake_?|v2$", "", arguments.backend.lower())
-    if name not in devices:
-        raise ValueError(
-            f"--backend must name a fake device, got {arguments.backend!r}."
-            f"{suggestion(name, devices)} They are {', '.join(sorted(devices))}. "
-            "Real devices are reached from Python, with runtime_batch."
-        )
+    name, journal = arguments.backend, arguments.journal
+    if not (is_fake := (backend := fake_backend(name)) is not None):
+        if arguments.seconds is None:
+            raise ValueError(
+                f"--backend {name!r} is no fake device, so it would spend your QPU time. Pass "
+                "--seconds S, the most to spend."
+            )
+        backend = real_backend(name)
+        journal = journal or arguments.model.with_suffix(".journal.jsonl")
     # Runtime rounds 1 / precision**2 up.
-    precision = ((arguments.shots or _DEFAULT_SHOTS) - 0.5) ** -0.5
-    return PackingEstimator(devices[name](), precision=precision, seed=arguments.seed)
+    precision = arguments.shots and (arguments.shots - 0.5) ** -0.5
+    try:
+        with runtime_batch(backend, journal=journal, seed=arguments.seed) as device:
+            model = model.on(device, precision=precision, seconds=arguments.seconds)
+            cost = model.plan(X)
+            note(
+                f"{'Simulating' if is_fake else 'Running'} {counted(cost.circuits, 'circuit')} and "
+                f"{counted(cost.shots, 'shot')} in all on {device.backend.name}, about "
+                f"{cost.seconds:.1f} QPU seconds." + (f" The journal is {journal}." * bool(journal))
+            )
+            return _results(model, X, arguments.probabilities)
+    except (BudgetExceededError, QiskitError) as error:
+        raise ValueError(str(error)) from None

@@ -12,7 +12,7 @@ from qiskit import qasm3, qpy
 from qiskit.quantum_info import SparsePauliOp, Statevector
 
 from qiskit_boolean_vqml import BitEncoder, LinearQNN, PhaseEmbedding, load, save
-from qiskit_boolean_vqml.cli import fit, main, predict
+from qiskit_boolean_vqml.cli import fit, main
 from qiskit_boolean_vqml.estimators import anova
 
 LABELS = np.array(["007", "NA", "None", "=1+1"])
@@ -211,20 +211,6 @@ def test_prediction_on_a_noisy_device(run, fitted, tmp_path):
     assert noisy["prediction"].equals(exact["prediction"])
     assert not noisy.equals(exact)
     assert "Did you mean 'fake_manila'" in run(*asked, "--backend", "manilla", code=1)
-
-
-def test_the_cost_announced_for_a_narrow_device_is_what_runs(run, fitted, tmp_path, monkeypatch):
-    table, path, _ = fitted
-    report = run("fit", path, "--max-qubits", 2, "--json", "-o", model := tmp_path / "m.json")
-    assert json.loads(report)["qubits"] <= 2
-    devices, notes, build = [], [], predict._fake_device
-    monkeypatch.setattr(predict, "_fake_device", lambda a: devices.append(build(a)) or devices[0])
-    monkeypatch.setattr(predict, "note", lambda text: notes.append((text, devices[0].usage.shots)))
-    table[:3].to_csv(path := tmp_path / "three.csv", index=False)
-    run("predict", model, path, "--backend", "fake_manila", "--shots", 50)
-    ((text, shots_before),) = notes
-    assert shots_before == 0
-    assert f" {devices[0].usage.shots:,} shots" in text
 
 
 def test_no_input_is_overwritten(run, fitted, tmp_path):

@@ -37,7 +37,7 @@ def lbfgs(cost: TrainingCost, weights: Floats, units: Floats, monitor: Monitor, 
             moves, changes, curvatures, count, metric, weights, earlier, gradient, earlier_gradient
         )
         monitor.require_finite(derivative, "gradient")
-        found = _line_search(cost, monitor, weights, loss, direction, derivative)
+        found = line_search(cost, monitor, weights, loss, direction, derivative)
         if found is None:
             return
         earlier, earlier_gradient, earlier_loss = weights, gradient, loss
@@ -47,7 +47,7 @@ def lbfgs(cost: TrainingCost, weights: Floats, units: Floats, monitor: Monitor, 
         count += 1
 
 
-def _line_search(
+def line_search(
     cost: TrainingCost,
     monitor: Monitor,
     start: Floats,

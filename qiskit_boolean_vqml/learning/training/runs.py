@@ -17,6 +17,7 @@ from ..dataset import Dataset
 from .cost import TrainingCost
 from .external_optimizers import is_spsa, minimize_with
 from .monitor import Callback, Monitor, Progress, StopTraining
+from .natural import natural_gradient
 from .optimizers import adam, lbfgs
 from .warm_start import WarmStart, refit
 
@@ -125,6 +126,10 @@ class Job:
                 last, reason = start, "converged"
             elif self.optimizer == "lbfgs":
                 lbfgs(cost, start, units, monitor, self.tol)
+                return "converged"
+            elif self.optimizer == "natural":
+                settings = self._coefficient_size(), self.learning_rate, self.tol
+                natural_gradient(self.qnn, self.data, cost, start, monitor, *settings)
                 return "converged"
             elif self.optimizer == "adam":
                 last, reason = self._adam(cost, start, units, monitor, rng), "max_iter"

@@ -55,7 +55,8 @@ def train(
         qnn: The model.
         X: Shaped (rows, inputs).
         y: The targets, as for ``qnn.objective``.
-        optimizer: ``"lbfgs"``, ``"adam"``, an object with ``minimize(fun, x0, jac)`` such as those
+        optimizer: ``"lbfgs"``, ``"adam"``, ``"natural"`` (the quantum natural gradient), an object
+            with ``minimize(fun, x0, jac)`` such as those
             of qiskit-algorithms, or a callable of that form. The default is L-BFGS, or ADAM if
             there are shots or minibatches. A first-order SPSA with no learning rate is given
             steps that suit the weights, as its own calibration makes observables diverge.
@@ -73,7 +74,7 @@ def train(
             from one forward pass.
         learning_rate: ADAM's first step, in radians for an angle and relative to the targets for
             a coefficient; giving it selects ADAM. The default is 0.2. With shots, it is less
-            the better ``initial_weights`` fit.
+            the better ``initial_weights`` fit. For ``"natural"`` it replaces the line search.
         l2: Adds ``l2`` times the sum of the observable's squared weights (of the angles, if the
             observable is fixed). An array gives every weight its own factor.
         max_iter: The most steps per restart. The built-in optimizers default to 1,000, or 100
@@ -194,7 +195,7 @@ def _as_frozen(frozen: ArrayLike | None, qnn: QNN, initial_weights: Floats | Non
 def _with_learning_rate(optimizer: Any, learning_rate: float) -> Any:
     if not isinstance(learning_rate, Real) or not 0 < learning_rate < math.inf:
         raise ValueError(f"learning_rate must be a positive number, got {learning_rate!r}.")
-    if optimizer not in (None, "adam"):
+    if optimizer not in (None, "adam", "natural"):
         raise ValueError(
             f"learning_rate does not apply to optimizer={optimizer!r}. L-BFGS finds its own steps, "
             "and an optimizer object has its own setting."
@@ -206,15 +207,18 @@ def _as_optimizer(optimizer: Any, is_noisy: bool, batch_size: int | None) -> Any
     if optimizer is None:
         return "adam" if is_noisy or batch_size else "lbfgs"
     if isinstance(optimizer, str):
-        if as_choice(optimizer, "optimizer", ("lbfgs", "adam")) == "lbfgs" and batch_size:
+        if (
+            as_choice(optimizer, "optimizer", ("lbfgs", "adam", "natural")) == "lbfgs"
+            and batch_size
+        ):
             raise ValueError(
                 f"optimizer='lbfgs' needs every row in each step, got batch_size={batch_size}. "
                 "Leave one of the two out."
             )
     elif isinstance(optimizer, type) or not callable(getattr(optimizer, "minimize", optimizer)):
         raise TypeError(
-            "optimizer must be 'lbfgs', 'adam', an instance such as SPSA(maxiter=100), or a "
-            f"function of (fun, x0, jac), got {optimizer!r}."
+            "optimizer must be 'lbfgs', 'adam', 'natural', an instance such as SPSA(maxiter=100), "
+            f"or a function of (fun, x0, jac), got {optimizer!r}."
         )
     return optimizer
 
