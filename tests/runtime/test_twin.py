@@ -61,7 +61,7 @@ def ensemble(count):
 )
 def test_the_twin_gives_the_mean_and_the_errors_of_aers_shots(backend, options, count):
     (qnn, weights), X = ensemble(count), cube(3)
-    device = PackingEstimator(backend(), options=options, precision=0.006, seed=0)
+    device = PackingEstimator(backend(), options=options, precision=0.003, seed=0)
     values, errors = qnn.on(device).forward(X, weights, return_std=True)
     twin = qnn.on(device.twin())
     mean, promised = twin.forward(X, weights, return_std=True)
