@@ -33,7 +33,7 @@ class Stage(NamedTuple):
         program: Its setup prepares the gates, and its body applies them to a block.
         block: The block's first register.
         offsets: Where each of the block's complex registers lies in the state, from a start.
-        results: The block's amplitude that goes back to the first lane of each of those.
+        results: Which of the block's numbers goes back to the first lane of each of those.
         lane_results: What is XORed with that for each lane.
         keeps_lanes: Whether the lanes belong to the same qubits afterwards.
     """
@@ -62,21 +62,18 @@ class PauliMasks(NamedTuple):
 @routine
 def _exchange(stage: Stage, block: Registers, state: Registers, after: bool, load: bool) -> None:
     """Load or store a block, in the order that the state has before the stage or after it."""
-    width = lane_count(block)
-    for index in range(len(stage.offsets)):
-        outer = 2 * stage.offsets[index]
+    width, results, lane_results = lane_count(block), stage.results, stage.lane_results
+    for index in range(np.uint64(len(results))):
+        outer, first = 2 * stage.offsets[index], results[index]
         if after and not stage.keeps_lanes:
-            for lane in range(width):
-                amplitude = stage.results[index] ^ stage.lane_results[lane]
-                inner, column = 2 * (amplitude // width), amplitude % width
+            for lane in range(width):  # a lane's number can run on into later registers
+                number = first ^ lane_results[lane]
                 if load:
-                    block[inner, column] = state[outer, lane]
-                    block[inner + 1, column] = state[outer + 1, lane]
+                    block[0, number], block[1, number] = state[outer, lane], state[outer + 1, lane]
                 else:
-                    state[outer, lane] = block[inner, column]
-                    state[outer + 1, lane] = block[inner + 1, column]
+                    state[outer, lane], state[outer + 1, lane] = block[0, number], block[1, number]
             continue
-        inner = 2 * (stage.results[index] // width if after else index)
+        inner = first // width if after else 2 * np.int64(index)
         if load:
             block[inner], block[inner + 1] = state[outer], state[outer + 1]
         else:

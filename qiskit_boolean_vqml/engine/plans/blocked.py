@@ -114,7 +114,7 @@ class BlockedPlan(StatevectorPlan):
         bits = [bit for bit, qubit in enumerate(layout) if qubit in active]
         builder = self.cone.builder()
         state = StatevectorProgram(builder, gates, len(bits), [layout[bit] for bit in bits])
-        flips = {qubit: flip << _LANE_QUBITS for qubit, flip in state.flips.items()}
+        flips = {qubit: 2 * flip << _LANE_QUBITS for qubit, flip in state.flips.items()}
         flips.update({layout[bit]: 1 << bit for bit in range(_LANE_QUBITS)})
         lanes = layout[:_LANE_QUBITS]
         # Qubits that the next stage needs take the low bits, so that its blocks lie together.
@@ -195,25 +195,36 @@ def _schedule(
             pending += [i for i in sorted(following) if units[i].qubits <= active and is_ready(i)]
         return taken
 
+    def put_back(taken: list[int]) -> list[int]:
+        for index in reversed(taken):
+            for qubit in units[index].qubits:
+                queues[qubit].append(index)
+        return taken
+
     def gain(index: int, active: set[int]) -> float:
-        taken = take(index, active | units[index].qubits)
-        for undone in reversed(taken):
-            for qubit in units[undone].qubits:
-                queues[qubit].append(undone)
+        taken = put_back(take(index, active | units[index].qubits))
         return len(taken) / (len(units[index].qubits - active) or 1e-9)
 
-    stages = []
-    while any(queues.values()):
-        active: set[int] = set()
-        gates: list[Gate] = []
-        while fitting := [
-            index
-            for index in sorted({queue[-1] for queue in queues.values() if queue})
-            if len(active | units[index].qubits) <= size and is_ready(index)
-        ]:
-            best = max(fitting, key=lambda index: gain(index, active))
+    def fitting(active: set[int]) -> list[int]:
+        heads = sorted({queue[-1] for queue in queues.values() if queue})
+        return [i for i in heads if len(active | units[i].qubits) <= size and is_ready(i)]
+
+    def grow(first: int) -> list[int]:
+        active = set(units[first].qubits)
+        taken = take(first, active)
+        while options := fitting(active):
+            best = max(options, key=lambda index: gain(index, active))
             active |= units[best].qubits
-            gates += [gate for index in take(best, active) for gate in units[index].gates]
-        spare = [qubit for qubit in qubits if qubit not in active]
-        stages.append((active.union(spare[: size - len(active)]), gates))
+            taken += take(best, active)
+        return put_back(taken)
+
+    stages = []
+    while firsts := fitting(set()):
+        taken = max(map(grow, dict.fromkeys([firsts[0], firsts[-1]])), key=len)
+        for index in taken:
+            for qubit in units[index].qubits:
+                queues[qubit].pop()
+        active = {qubit for index in taken for qubit in units[index].qubits}
+        active.update([qubit for qubit in qubits if qubit not in active][: size - len(active)])
+        stages.append((active, [gate for index in taken for gate in units[index].gates]))
     return stages
