@@ -26,6 +26,23 @@ jobs:
           cache: pip
       - run: bash .ci/run
 
+  platforms:
+    if: github.event_name != 'schedule'
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+          cache: pip
+      - run: pip install -e ".[test]"
+      - run: python -m pytest -q -n auto
+
   newest:
     # Aer and Runtime have no upper bounds, so their new releases are tried every week.
     if: github.event_name == 'schedule'
