@@ -6,7 +6,10 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
+
+from llvmlite.binding import get_host_cpu_features
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 TOPICS = re.findall(r"^% begin (\w+)$", PAGE.read_text(encoding="utf-8"), flags=re.MULTILINE)
@@ -24,7 +27,9 @@ def store(topic: str, text: str) -> None:
     """Replace a topic's figures on the page."""
     start, end = f"% begin {topic}\n", f"% end {topic}\n"
     before, rest = PAGE.read_text(encoding="utf-8").split(start)
-    dated = f"\n{text}\n\n*Measured on {datetime.date.today()}.*\n\n"
+    vectors = "AVX-512" if get_host_cpu_features().get("avx512f") else "AVX2 or less"
+    release = version("qiskit-boolean-vqml")
+    dated = f"\n{text}\n\n*Release {release}, on {datetime.date.today()}, with {vectors}.*\n\n"
     PAGE.write_text(before + start + dated + end + rest.split(end)[1], encoding="utf-8")
 
 

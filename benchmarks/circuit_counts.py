@@ -13,7 +13,7 @@ from qiskit_machine_learning.neural_networks import EstimatorQNN
 from qiskit_boolean_vqml import EnsembleQNN, LinearQNN, PackingEstimator, PhaseEmbedding
 from qiskit_boolean_vqml.library import default_ansatz
 
-from .harness import ratio, table
+from .harness import judged, ratio, table
 
 SHOTS = 4096
 TARGET_CIRCUITS = 48
@@ -66,7 +66,7 @@ def _row(
     peer = num_rows * len(qnn.members) * _peer_circuits_per_row(qnn.members[0], gradient)
     ours = f"{cost.circuits:,}"
     if target is not None:
-        ours += f" (target {target})" if cost.circuits <= target else f" (**misses** {target})"
+        judged(ours, cost.circuits <= target, target)
     per_member = num_rows * sum(runs)
     label = [name, f"{num_rows:,}", "gradient" if gradient else "prediction"]
     best_other = min(peer, per_member)
