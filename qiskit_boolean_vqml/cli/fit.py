@@ -57,7 +57,8 @@ def run(arguments: Namespace) -> None:
                 "device_seconds": model.plan(test.X).seconds,
             }
         baseline = forest_score(model.encoder_, train, test, is_classification, arguments.seed)
-    is_refitted = bool(arguments.output) and not arguments.no_refit
+    # Another fit could react otherwise to noise, so the promise holds only for this one.
+    is_refitted = bool(arguments.output) and not (arguments.no_refit or arguments.backend)
     if is_refitted:
         model = clone(model).fit(data.X, data.y, data.weights, data.groups)
     if arguments.output:

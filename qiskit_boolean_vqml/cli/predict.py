@@ -114,6 +114,9 @@ def _on_device(model: Any, X: Any, arguments: Namespace) -> pd.DataFrame:
                 f"{counted(cost.shots, 'shot')} in all on {device.backend.name}, about "
                 f"{cost.seconds:.1f} QPU seconds." + (f" The journal is {journal}." * bool(journal))
             )
-            return _results(model, X, arguments.probabilities)
+            results = _results(model, X, arguments.probabilities)
+            if not is_fake:
+                note(f"This run used {device.usage.seconds:.1f} QPU seconds.")
+            return results
     except (BudgetExceededError, QiskitError) as error:
         raise ValueError(str(error)) from None

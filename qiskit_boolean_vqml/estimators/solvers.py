@@ -32,7 +32,7 @@ _MAX_SEARCHED_FEATURES, _MAX_SEARCHED_ENTRIES = 2500, 2**27
 _MIN_ROWS_TO_SIZE_JUNTA = 5
 _MIN_ROWS_TO_VALIDATE = 20
 _PATIENCE = 50
-_TWIN_STEPS = 40
+_TWIN_STEPS = 30
 _MEMBER_QUBITS = 6  # wider members would be fewer, but noisier on a device
 _MAX_DEEP_QUBITS = 6
 _RIDGE_ROUNDS, _RIDGE_STEPS = 3, 35
@@ -214,17 +214,23 @@ class Solver:
 
     def _train_with_validation(self, qnn: QNN, data: Dataset) -> TrainingResult:
         """Find the training loss at which overfitting begins, and go down to it on all rows."""
-        if qnn.execution.is_twin:  # its steps cost far more, so it only adapts the ideal fit
-            ideal = self._train_with_validation(qnn.on(None), data)
-            steps = _TWIN_STEPS if self.max_iter is None else min(_TWIN_STEPS, self.max_iter)
-            tuned = self._train_down_to(qnn, data, ideal.weights, ideal.loss, max_iter=steps)
-            return replace(tuned, history=ideal.history + tuned.history[1:])
+        if not qnn.execution.is_twin:
+            return self._validated(qnn, data, [0, 1])
+        # Its steps cost far more, so it only adapts an ideal fit, whose small weights suit shots.
+        ideal = self._validated(qnn.on(None), data, [1])
+        steps = _TWIN_STEPS if self.max_iter is None else min(_TWIN_STEPS, self.max_iter)
+        l2 = qnn.observable_mask / data.effective_size
+        tuned = self._train(qnn, data, initial_weights=ideal.weights, l2=l2, max_iter=steps)
+        return replace(tuned, history=ideal.history + tuned.history[1:])
+
+    def _validated(self, qnn: QNN, data: Dataset, penalties: list[int]) -> TrainingResult:
+        """Do that with the best of some ridge penalties, in units of one observation."""
         if not qnn.execution.is_engine or data.num_observations < _MIN_ROWS_TO_VALIDATE:
             return self._train(qnn, data)
         training, held_out = self._split(data)
         runs = [
             (self._train(qnn, training, l2=l2, validation=held_out, patience=_PATIENCE), l2)
-            for l2 in np.outer([0, 1 / data.effective_size], qnn.observable_mask)
+            for l2 in np.outer(penalties, qnn.observable_mask / data.effective_size)
         ]
         first, l2 = min(runs, key=lambda run: min(run[0].validation_history))
         steps = int(np.argmin(first.validation_history))

@@ -65,7 +65,7 @@ class QRACEmbedding(QuantumCircuit):
         num_bits: The number of bits and of parameters.
         bits_per_qubit: 3 or 2. There are ``ceil(num_bits / bits_per_qubit)`` qubits.
         trainable: Whether each pattern of each qubit's bits has a state of its own to learn
-            (Thumwanit et al., 2021). The weights are offsets to its polar angle and azimuth, so
+            (Thumwanit et al.). The weights are offsets to its polar angle and azimuth, so
             zeros give the fixed code, and a QNN starts there.
         alpha1: The azimuth of the state whose bits are all 0.
         alpha2: Its polar angle, in the (3,1) code. The defaults make every axis

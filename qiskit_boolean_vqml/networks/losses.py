@@ -10,7 +10,7 @@ from .._utils.arrays import Floats, Indices
 from ..engine.cpu.losses import LOSSES, Targets
 
 Loss: TypeAlias = str | Callable[[Floats, Floats], Any]
-_RELATIVE_STEP = 1e-5
+_RELATIVE_STEP, _SMALLEST_SCALE = 1e-5, 1e-3
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,18 @@ class FunctionTargets:
                 f"loss must return one value for each row, shaped {outputs.shape[:1]}, got shape "
                 f"{np.shape(losses)}. Leave the mean over the rows to the objective."
             )
+        shapes = (outputs.shape, outputs.shape[:1]) if outputs.shape[1] == 1 else (outputs.shape,)
+        if derivatives is not None and np.shape(derivatives) not in shapes:
+            raise ValueError(
+                f"loss must return derivatives shaped like the outputs, {outputs.shape}, got "
+                f"{np.shape(derivatives)}."
+            )
         return np.reshape(losses, (len(outputs), -1)).sum(axis=1), derivatives
 
     def _central_differences(self, outputs: Floats) -> Floats:
         """A row's loss depends on that row alone, so two calls serve each output of all rows."""
-        size = _RELATIVE_STEP * (np.abs(outputs).mean() or 1.0)
+        distance = abs(outputs.mean() - self.values.mean())
+        size = _RELATIVE_STEP * max(outputs.std(), self.values.std(), distance, _SMALLEST_SCALE)
         steps = size * np.eye(outputs.shape[1])
         changes = [self._call(outputs + step)[0] - self._call(outputs - step)[0] for step in steps]
         return np.column_stack(changes) / (2 * size)

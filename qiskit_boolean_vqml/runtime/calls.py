@@ -11,6 +11,7 @@ from .cost import Budget
 from .device_model import DeviceModel
 from .estimates import Estimates, Measurement, Source
 from .journal import Journal
+from .packed_jobs import total_cost
 from .planning import Plan, plan_evenly, plan_for_goal
 from .settings import Settings
 from .workload import Goal, Request, Workload
@@ -52,7 +53,7 @@ class Work:
         held: Sequence[str],
     ) -> None:
         self._settings, self.claims = settings, list[list[format_1.Claim]]()
-        if budget is None or (held and not budget):
+        if budget is None or held:
             self._workload = workload = Workload(requests)
             texts = [settings.text(settings.shots(each.precision)) for each in workload.experiments]
             left = format_1.by_digest(held)
@@ -60,19 +61,23 @@ class Work:
                 format_1.claims(experiment, text + name.encode(), left) if left else []
                 for experiment, text in zip(workload.experiments, texts, strict=True)
             ]
-        # Work that has been paid for at full precision is not asked for again at a lower one.
+        even = None
         if budget is None or any(self.claims):
             needed = [
                 np.delete(np.arange(np.prod(experiment.shape)), [claim.copy for claim in found])
                 for experiment, found in zip(workload.experiments, self.claims, strict=True)
             ]
-            self.plan: Plan = plan_evenly(workload, needed, packer, settings)
-        else:
-            self._workload = workload = Workload(requests, goal is None or goal.may_merge)
-            self.plan = plan_for_goal(workload, goal, budget, packer, settings, model)
-            seconds = budget.seconds and float(budget.seconds)
-            amount = [budget.shots and int(budget.shots), seconds, workload.digest(goal)]
-            texts = [settings.text(amount)] * len(workload.experiments)
+            self.plan: Plan = (even := plan_evenly(workload, needed, packer, settings))
+        if budget is not None and (even is None or len(even.copies)):
+            merged = Workload(requests, goal is None or goal.may_merge)
+            frugal = plan_for_goal(merged, goal, budget, packer, settings, model)
+            # Completing results of format 1 at their precision can cost more than starting anew.
+            if even is None or _shots(frugal) < _shots(even):
+                self._workload = workload = merged
+                self.plan, self.claims = frugal, []
+                seconds = budget.seconds and float(budget.seconds)
+                amount = [budget.shots and int(budget.shots), seconds, workload.digest(goal)]
+                texts = [settings.text(amount)] * len(workload.experiments)
         self._digests: list[int] = []
         text_of = dict(zip(workload.experiments, texts, strict=True))
         for experiment, _, fold, copies in self.plan.copies.tasks:
@@ -138,3 +143,7 @@ class Work:
     def claimed_keys(self) -> list[str]:
         """Return the keys of format 1 that it uses."""
         return [key for found in self.claims for claim in found for key in claim.keys]
+
+
+def _shots(plan: Plan) -> int:
+    return total_cost(plan.jobs(np.ones(len(plan.copies), dtype=bool))).shots

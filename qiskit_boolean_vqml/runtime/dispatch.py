@@ -28,6 +28,7 @@ from .samplers import LocalSampler, PackedPub, join_lanes, split_lanes
 
 _JOB_ERRORS = (RuntimeJobFailureError, RuntimeInvalidStateError, RuntimeJobMaxTimeoutError)
 # A job is stopped if it runs for twice its estimate and this many seconds more.
+_OVERRUN = 1.25
 _SPARE_SECONDS = 10
 
 
@@ -155,10 +156,15 @@ class Dispatcher:
         needed = total_cost(jobs)
         for budget, spent in ((self.budget, self.journal.spent), (call.budget, call.spent)):
             if limit := budget.passed_by(spent + needed):
+                remedy = (
+                    "Raise that limit, or ask for less precision"
+                    if budget is self.budget
+                    else "Repeat the call with the same budget, as another would plan other work"
+                )
                 raise BudgetExceededError(
                     f"This work needs {describe(needed)}, and {describe(spent)} are spent, which "
-                    f"passes {limit}, so it was not submitted. Raise that limit, or ask for less "
-                    "precision; with a journal, a rerun keeps the finished work.",
+                    f"passes {limit}, so it was not submitted. {remedy}; with a journal, a rerun "
+                    "keeps the finished work.",
                     needed,
                 )
         with self._bar("Submitting", len(jobs)) as bar:
@@ -181,6 +187,8 @@ class Dispatcher:
             self._run_locally(tag, pubs, packed, int(seed[0]))
             call.spent += packed.cost
             return
+        if call.budget.seconds is not None:  # a job that is cut short is billed and gives nothing
+            left = min(left, _OVERRUN * (call.budget.seconds - call.spent.seconds))
         seconds = math.ceil(min(2 * packed.cost.seconds + _SPARE_SECONDS, left))
         options = settings.sampler_options(packed.shots, twirls, tag, seconds)
         job, attempt = None, 0

@@ -353,3 +353,12 @@ def test_bad_files_get_a_clear_error(path, change, message):
     path.write_text(change((RELEASED / "format_1_classifier.json").read_text()))
     with pytest.raises(ValueError, match=message):
         load(path)
+
+
+def test_a_file_of_format_2_gives_its_recorded_values():
+    recorded = json.loads((RELEASED / "format_2_values.json").read_text())
+    model = load(RELEASED / "format_2_regressor.json")
+    assert model.link_ is not None
+    assert {code.scale.kind for code in model.encoder_.codes_ if code.scale} == {"date", "number"}
+    found = model.predict(pd.DataFrame(recorded["rows"]))
+    np.testing.assert_allclose(found, recorded["predictions"], atol=1e-12)

@@ -91,3 +91,8 @@ def test_mismatches_and_explanations_are_refused():
     assert not hasattr(model, "feature_importances_")
     with pytest.raises(ValueError, match="inputs are all bits"):
         model.explain()
+
+
+def test_a_column_that_was_constant_stays_so():
+    encoder = BitEncoder(real=[0]).fit([[1.0], [1.0]])
+    assert np.ptp(encoder.transform([[0.5], [1.0], [2.0]])) == 0

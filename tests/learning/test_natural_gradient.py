@@ -28,3 +28,11 @@ def test_it_learns_a_teacher_at_any_scale_and_with_shots(scale, precision):
     placed = qnn.on(FastEstimator(default_precision=precision))
     result = train(placed, X, y, optimizer="natural", max_iter=100, seed=0)
     assert qnn.objective(X, y).value(result.weights) < 0.1 * y.var()
+
+
+def test_small_targets_do_not_throw_a_fixed_observable_off():
+    qnn = LinearQNN(QRACEmbedding(6), default_ansatz(2, 1), SparsePauliOp("ZZ"))
+    y, seen = 0.01 * X[:, 0], []
+    options = {"batch_size": 16, "max_iter": 50, "callback": lambda w, _: seen.append(w.copy())}
+    train(qnn, X, y, optimizer="natural", seed=0, **options)
+    assert np.abs(np.diff(seen, axis=0)).max() < 0.5

@@ -40,3 +40,29 @@ def test_an_absolute_loss_from_machine_learning_finds_the_medians():
 def test_a_loss_that_takes_the_mean_itself_is_refused():
     with pytest.raises(ValueError, match="one value for each row"):
         QNN.objective(X, Y, lambda outputs, y: np.mean((outputs - y) ** 2))(WEIGHTS)
+
+
+@pytest.mark.parametrize(("size", "offset"), [(0, 0), (1e-12, 0), (1, 1e5)])
+def test_differences_suit_outputs_near_zero_and_far_from_it(size, offset):
+    weights = np.where(QNN.observable_mask, size * WEIGHTS, WEIGHTS)
+    weights[QNN.observable_mask.argmax()] += offset
+
+    def with_derivatives(outputs, y):
+        return np.log(np.cosh(outputs - y)), np.tanh(outputs - y)
+
+    found, expected = (
+        QNN.objective(X, Y + offset, loss)(weights)[1]
+        for loss in (lambda *pair: with_derivatives(*pair)[0], with_derivatives)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_function_learns_large_targets_in_batches():
+    y = 1000.0 * X[:, 0]
+    result = train(QNN, X, y, loss=lambda outputs, y: (outputs - y) ** 2, batch_size=10, seed=0)
+    assert result.loss < 1e-3 * y.var()
+
+
+def test_transposed_derivatives_are_refused():
+    with pytest.raises(ValueError, match="shaped like the outputs"):
+        QNN.objective(X, Y, lambda outputs, y: (outputs - y, outputs.T))(WEIGHTS)

@@ -16,6 +16,7 @@ from qiskit_boolean_vqml import (
     PhaseEmbedding,
     QRACEmbedding,
     tic_tac_toe,
+    train,
 )
 from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.library import default_ansatz
@@ -119,3 +120,17 @@ def test_a_kernel_keeps_to_one_budget_for_all_its_embeddings():
 def test_bad_budgets_are_refused(estimator, options, message):
     with pytest.raises(ValueError, match=message):
         QNN.on(estimator, **options)
+
+
+def test_a_refit_is_bought_once_and_kept_when_no_gradient_can_be_afforded():
+
+    qnn, X = LinearQNN(QRACEmbedding(6), default_ansatz(2)), cube(6)
+    y = X[:, 0] ^ X[:, 3]
+    start = train(qnn, X, y, seed=0).weights * np.where(qnn.observable_mask, 0.7, 1)
+    device, loss = PackingEstimator(FakeManilaV2(), max_seconds=100), qnn.objective(X, y).value
+    with pytest.raises(BudgetExceededError) as caught:
+        train(qnn.on(device), X, y, initial_weights=start, seed=0)
+    assert loss(caught.value.result.weights) < loss(start) / 5
+    again, options = PackingEstimator(FakeManilaV2()), {"frozen": ~qnn.observable_mask}
+    train(qnn.on(again), X, y, initial_weights=start, restarts=3, seed=0, **options)
+    assert again.usage.shots == device.usage.shots

@@ -11,7 +11,7 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qiskit_boolean_vqml import PackingEstimator
+from qiskit_boolean_vqml import PackingEstimator, load
 from qiskit_boolean_vqml.runtime.cost import BudgetExceededError, Cost
 from tests.runtime.fake_service import Api, remote_backend
 from tests.runtime.format_1 import programs
@@ -163,6 +163,15 @@ def test_all_that_release_0_1_paid_for_is_answered(path):
     assert device.usage == Cost()
     values(device)
     assert PackingEstimator(FakeManilaV2(), journal=path).plan(work()) == Cost()
+
+
+def test_format_1_answers_under_a_budget_and_never_makes_new_work_dearer(path):
+    folder = Path(programs.__file__).parent
+    shutil.copy(folder / "finished.jsonl", path)
+    model, held = load(folder / "model.json"), PackingEstimator(FakeManilaV2(), journal=path)
+    assert model.on(held, seconds=30).plan([[0, 1], [1, 1]]) == Cost()
+    rows = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    assert model.on(held).plan(rows).shots <= model.on(FakeManilaV2()).plan(rows).shots
 
 
 def test_a_job_that_release_0_1_left_in_the_queue_is_collected(path, tmp_path):

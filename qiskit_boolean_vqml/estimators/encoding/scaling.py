@@ -47,6 +47,7 @@ class Scaling:
         """Return the scaled values, and which cells hold a text in place of a number."""
         numbers, is_text = _numbers(self.scale, column, name)
         filled = np.where(np.isnan(numbers), self.median, numbers)
+        filled = filled.clip(*self.source)  # so that a constant column stays constant
         return np.interp(filled, self.source, self.target), is_text
 
 

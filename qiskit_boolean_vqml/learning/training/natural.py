@@ -1,4 +1,4 @@
-"""Quantum natural gradient descent (Stokes et al., 2020)."""
+"""Quantum natural gradient descent."""
 
 import numpy as np
 
@@ -37,14 +37,16 @@ def natural_gradient(
     monitor.step(weights, loss)
     negligible, length = 1e-4 * loss, 1.0
     while True:
-        direction = -gradient
+        # The loss curves in an angle as the square of the observable's size.
+        sizes = (np.linalg.norm(group.coefficients(weights), axis=2).max() for group in qnn.groups)
+        direction, curvature = -gradient, max(scale, *sizes) ** 2
         for group in groups:
             indices, blocks = group.blocks(weights)
             is_free = ~cost.frozen[indices]
             metric = blocks / 4 * is_free[:, :, None] * is_free[:, None]
             metric += _DAMPING * np.eye(indices.shape[1])
             direction[indices] = (
-                -np.linalg.solve(metric, gradient[indices, None])[..., 0] / scale**2
+                -np.linalg.solve(metric, gradient[indices, None])[..., 0] / curvature
             )
         monitor.require_finite(derivative := float(direction @ gradient), "gradient")
         if learning_rate is not None:

@@ -163,14 +163,15 @@ class Job:
             linear = TrainingCost(qnn.freezing(frozen), self.data, self.l2, None, rng, frozen)
             if not frozen.all() and not linear.is_noisy:
                 monitor.step(start, linear.value(start))
-                start, steps = refit(linear, start, units), steps - 1
+                start, steps = refit(linear, start, units), steps - 2
+                monitor.step(start, linear.value(start))  # kept if no gradient can be afforded
             rate *= warm.step_factor(linear.value(start))
         rate = self.learning_rate or rate
         return adam(cost, start, units * _adam_damping(self.qnn), monitor, steps, rate)
 
     def _coefficient_size(self) -> float:
         """Return about how large the observable's weights must become."""
-        if self.data.loss != "squared_error":
+        if self.data.loss != "squared_error" and not callable(self.data.loss):
             return 1.0
         targets = self.data.targets
         size, spread = np.abs(targets).mean(), np.abs(targets - targets.mean(axis=0)).mean()

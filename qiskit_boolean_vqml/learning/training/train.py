@@ -123,8 +123,8 @@ def train(
         initial_weights = as_weights(initial_weights, qnn.num_weights, "initial_weights").copy()
     frozen = _as_frozen(frozen, qnn, initial_weights)
     was_noisy, qnn = qnn.is_noisy, qnn.freezing(frozen)
-    if was_noisy and not qnn.is_noisy:  # one pass over all rows serves every step
-        batch_size = None
+    if was_noisy and not qnn.is_noisy:  # one pass over all rows serves every step and start
+        batch_size, restarts = None, 1
     if learning_rate is not None:
         optimizer = _with_learning_rate(optimizer, learning_rate)
     data = as_dataset(X, y, sample_weight, groups, loss=loss, qnn=qnn)
