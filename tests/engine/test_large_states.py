@@ -1,5 +1,6 @@
 """The blocked statevector plan, and what long jobs tell their user."""
 
+import _thread
 import signal
 import threading
 import time
@@ -133,18 +134,20 @@ def test_only_a_long_job_shows_a_bar_and_it_fills(width, num_rows, monkeypatch, 
     assert fractions[0] == pytest.approx(1)
 
 
-@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-def test_ctrl_c_does_not_wait_for_a_long_kernel():
+def test_ctrl_c_does_not_wait_for_a_long_kernel(request):
+    # A process that a shell starts in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     release, finished, started = threading.Event(), [], []
 
     def task(index):
         started.append(index)
         assert threading.current_thread() is not threading.main_thread()
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        finished.append(release.wait(30))
+        _thread.interrupt_main()
+        finished.append(release.wait(5))
 
     with pytest.raises(KeyboardInterrupt):
-        threads.map_tasks(task, 100, max_threads=1, seconds=1000)
+        threads.map_tasks(task, 3, max_threads=1, seconds=1000)
     assert not finished
     release.set()
     time.sleep(0.05)
