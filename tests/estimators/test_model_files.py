@@ -297,6 +297,8 @@ def awkward_columns():
 @pytest.mark.filterwarnings("error")
 def test_format_1_still_merges_spellings_and_reads_dates_as_text(path, library):
     X = pytest.importorskip(library).DataFrame(awkward_columns())
+    if library == "pandas":  # as when the file was written; pandas 2 would choose nanoseconds
+        X = X.astype({"time": "datetime64[us]", "wait": "timedelta64[us]"})
     recorded = json.loads((RELEASED / "format_1_awkward_bits.json").read_text())[library]
     save(encoder := load(RELEASED / f"format_1_awkward_{library}.json"), path)
     for loaded in (encoder, load(path)):

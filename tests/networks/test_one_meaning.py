@@ -164,7 +164,8 @@ def test_an_estimators_own_precision_is_read_afresh():
 
 def test_qiskit_machine_learning_can_call_by_keyword():
     networks = pytest.importorskip("qiskit_machine_learning.neural_networks")
-    qnn = LinearQNN(QRACEmbedding(6), default_ansatz(2))
+    # The effective dimension needs outputs from -1 to 1.
+    qnn = LinearQNN(QRACEmbedding(6), default_ansatz(2), SparsePauliOp("ZZ"))
     weights = qnn.initial_weights(0)
     assert qnn.forward(input_data=ROWS, weights=weights).shape == (len(ROWS), 1)
     dimension = networks.EffectiveDimension(qnn, weight_samples=5, input_samples=cube(6))
