@@ -95,7 +95,9 @@ def _on_device(model: Any, X: Any, arguments: Namespace) -> pd.DataFrame:
     from ..runtime.modes import runtime_batch
 
     name, journal = arguments.backend, arguments.journal
-    if not (is_fake := (backend := fake_backend(name)) is not None):
+    backend = fake_backend(name)
+    is_fake = backend is not None
+    if backend is None:
         if arguments.seconds is None:
             raise ValueError(
                 f"--backend {name!r} is no fake device, so it would spend your QPU time. Pass "

@@ -146,4 +146,4 @@ class Work:
 
 
 def _shots(plan: Plan) -> int:
-    return total_cost(plan.jobs(np.ones(len(plan.copies), dtype=bool))).shots
+    return total_cost(plan.all_jobs()).shots

@@ -36,6 +36,10 @@ class Plan:
     copies: Copies
     jobs: Callable[[np.ndarray], list[PackedJob]]
 
+    def all_jobs(self) -> list[PackedJob]:
+        """Return the jobs that measure every copy."""
+        return self.jobs(np.ones(len(self.copies), dtype=bool))
+
 
 def plan_evenly(
     workload: Workload, needed: list[Indices], packer: Packer, settings: Settings

@@ -137,7 +137,7 @@ class DeviceTwin(FastEstimator):
             plan = plan_evenly(workload, needed, packer, self.settings)
         else:
             plan = plan_for_goal(workload, goal, budget, packer, self.settings, lambda: self.model)
-        return workload, plan, plan.jobs(np.ones(len(plan.copies), dtype=bool))
+        return workload, plan, plan.all_jobs()
 
     def _expected(self, task: Task, jobs: list[tuple[Readout | None, Any, Floats]]) -> list[Source]:
         table, sources = self.model.probabilities(task), []
