@@ -45,8 +45,11 @@ def run(arguments: Namespace) -> None:
 
     if arguments.case_sensitive is False:
         warnings.simplefilter("ignore", MergedCaseWarning)
+    # Another fit could react otherwise to noise, so a promise holds only for the first.
+    is_refitted = bool(arguments.output) and not (arguments.no_refit or arguments.backend)
     start = time.perf_counter()
-    model.fit(train.X, train.y, train.weights, train.groups)
+    with warnings.catch_warnings(action="ignore" if is_refitted else None):  # the refit warns
+        model.fit(train.X, train.y, train.weights, train.groups)
     seconds = time.perf_counter() - start
     with warnings.catch_warnings(action="ignore", category=UnseenValueWarning):
         score, on_device = model.on(None).score(test.X, test.y, test.weights), {}
@@ -57,8 +60,6 @@ def run(arguments: Namespace) -> None:
                 "device_seconds": model.plan(test.X).seconds,
             }
         baseline = forest_score(model.encoder_, train, test, is_classification, arguments.seed)
-    # Another fit could react otherwise to noise, so the promise holds only for this one.
-    is_refitted = bool(arguments.output) and not (arguments.no_refit or arguments.backend)
     if is_refitted:
         model = clone(model).fit(data.X, data.y, data.weights, data.groups)
     if arguments.output:

@@ -32,15 +32,14 @@ def run(arguments: Namespace) -> None:
     kept = table[[find_column(table, name, "--keep") for name in dict.fromkeys(arguments.keep)]]
     X = _inputs(table, model.encoder_, arguments)
 
-    names = ["prediction", *(f"probability_{label}" for label in getattr(model, "classes_", ()))]
-    names += [f"prediction_{index}" for index in range(model.qnn_.num_outputs)]
+    names = _result_names(model, arguments.probabilities)
     if taken := [name for name in kept if name in names]:  # before any QPU time is spent
         raise ValueError(f"--keep names {listing(taken)}, as the results do. Rename that column.")
     if arguments.backend:
         results = _on_device(model, X, arguments)
     else:
         results = _results(model, X, arguments.probabilities)
-    output = pd.concat([kept.reset_index(drop=True), results], axis=1)
+    output = pd.concat([kept.reset_index(drop=True), results.set_axis(names, axis=1)], axis=1)
     write_table(output, arguments.output, arguments.raw)
 
 
@@ -77,21 +76,23 @@ def _inputs(table: pd.DataFrame, encoder: BitEncoder, arguments: Namespace) -> A
     return X if has_names else X.to_numpy()
 
 
-def _results(model: Any, X: Any, with_probabilities: bool) -> pd.DataFrame:
+def _result_names(model: Any, with_probabilities: bool) -> list[str]:
     if with_probabilities:
-        # One run gives both, so that they agree under shot noise too.
-        chances = model.predict_proba(X)
-        results = pd.DataFrame(chances, columns=[f"probability_{c}" for c in model.classes_])
-        results.insert(0, "prediction", model.classes_[chances.argmax(axis=1)])
-        return results
-    results = pd.DataFrame(model.predict(X))
-    count = results.shape[1]
-    names = ["prediction"] if count == 1 else [f"prediction_{i}" for i in range(count)]
-    return results.set_axis(names, axis=1)
+        return ["prediction", *(f"probability_{label}" for label in model.classes_)]
+    count = 1 if hasattr(model, "classes_") else model.qnn_.num_outputs
+    return ["prediction"] if count == 1 else [f"prediction_{index}" for index in range(count)]
+
+
+def _results(model: Any, X: Any, with_probabilities: bool) -> pd.DataFrame:
+    if not with_probabilities:
+        return pd.DataFrame(model.predict(X))
+    # One run gives both, so that they agree under shot noise too.
+    results = pd.DataFrame(chances := model.predict_proba(X))
+    results.insert(0, "prediction", model.classes_[chances.argmax(axis=1)])
+    return results
 
 
 def _on_device(model: Any, X: Any, arguments: Namespace) -> pd.DataFrame:
-    from ..runtime.cost import BudgetExceededError
     from ..runtime.modes import runtime_batch
 
     name, journal = arguments.backend, arguments.journal
@@ -105,6 +106,8 @@ def _on_device(model: Any, X: Any, arguments: Namespace) -> pd.DataFrame:
             )
         backend = real_backend(name)
         journal = journal or arguments.model.with_suffix(".journal.jsonl")
+    if journal and arguments.output and journal.resolve() == arguments.output.resolve():
+        raise ValueError(f"{journal} is the journal and would be overwritten. Choose another name.")
     # Runtime rounds 1 / precision**2 up.
     precision = arguments.shots and (arguments.shots - 0.5) ** -0.5
     try:
@@ -120,5 +123,5 @@ def _on_device(model: Any, X: Any, arguments: Namespace) -> pd.DataFrame:
             if not is_fake:
                 note(f"This run used {device.usage.seconds:.1f} QPU seconds.")
             return results
-    except (BudgetExceededError, QiskitError) as error:
+    except (RuntimeError, QiskitError) as error:  # such as a budget passed, or a journal in use
         raise ValueError(str(error)) from None

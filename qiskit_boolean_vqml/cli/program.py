@@ -1,5 +1,6 @@
 """The entry point, which turns errors and warnings into short messages."""
 
+import functools
 import gc
 import importlib
 import io
@@ -20,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note(str(message))
+            once = functools.cache(note)  # each fold may repeat a warning
+            warnings.showwarning = lambda message, *_, **__: once(str(message))
             _command(arguments.command, is_own_process=argv is None).run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # a reader such as `head` has seen enough

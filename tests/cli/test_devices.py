@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import qiskit_ibm_runtime
+from filelock import FileLock
 
 from qiskit_boolean_vqml.cli import main
 from qiskit_boolean_vqml.runtime import connection
@@ -65,3 +66,22 @@ def test_a_real_device_needs_a_budget_and_is_paid_once(table, api, capsys):
     assert run(command + " --seconds 4") == 0
     assert (api.paid_shots, r2(table)) == (int(shots.replace(",", "")), first)
     assert first > 0.9
+
+
+def test_the_journal_is_neither_overwritten_nor_shared(table, capsys):
+    assert run("fit table.csv -o m.json") == 0
+    predict = "predict m.json table.csv --backend fake_guadalupe --journal paid.jsonl"
+    assert run(f"{predict} -o paid.jsonl") == 1
+    assert "is the journal" in capsys.readouterr().err
+    with FileLock("paid.jsonl.lock"):
+        assert run(predict) == 1
+    assert "in use by another process" in capsys.readouterr().err
+
+
+def test_a_warning_is_noted_once_and_only_real_clashes_stop_keep(table, capsys):
+    names = [f"row{row}" for row in table.index]
+    table.assign(prediction_0=names).to_csv("table.csv", index=False)
+    assert run("fit table.csv --target y -o m.json") == 0
+    assert capsys.readouterr().err.count("too rare to learn from") == 1
+    assert run("predict m.json table.csv --keep prediction_0 -o out.csv") == 0
+    assert pd.read_csv("out.csv").prediction_0.tolist() == names
