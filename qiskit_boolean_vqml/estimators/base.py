@@ -1,28 +1,23 @@
 """What the regressor and the classifier share."""
 
 import copy
-import math
 import os
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from qiskit.transpiler import PassManager
-from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, clone
-from sklearn.utils import Tags, _safe_indexing
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._utils.arrays import Floats, Inputs
-from .._utils.bits import distinct_rows
 from .._utils.checks import as_choice, as_count, as_seed
 from ..fourier.spectrum import FourierSpectrum
 from ..io.documents import write_document
-from ..learning.dataset import Dataset
-from ..learning.splitting import as_groups, replicate_groups
+from ..learning.splitting import as_groups
 from ..library import EmbeddingLike, as_embedding
 from ..networks.base import QNN
 from ..networks.execution import ENGINE, Execution, HasExecutionOptions
@@ -30,17 +25,15 @@ from ..networks.pubs.evaluator import PubRows
 from ..runtime.cost import Cost
 from .effects import Explanation, explanation_of
 from .encoding.encoder import BitEncoder
-from .encoding.scaling import range_for
-from .solvers import Fit, Solver, at_least_one_bit
+from .fitting import TrainingTable, encoder_for, fit_table, take_rows
+from .solvers import Solver, at_least_one_bit
 from .stability import stabilities
 from .stored import store_estimator
 
 MAX_QUBITS, MAX_OUTPUTS = 12, 1000
 MAX_TARGET_ENTRIES = 100_000_000
-_FEWEST_CUTS, _MOST_CUTS, _GRID_BYTES = 19, 255, 2**27
 _BLOCK_ROWS = 2**16
 _SHARED_BY_CLONES = ("model", "estimator", "pass_manager")
-_SPELLING_GAIN = 0.98
 
 
 class BooleanEstimator(HasExecutionOptions, BaseEstimator):
@@ -168,16 +161,12 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         Returns:
             The copy, which shares what was fitted.
         """
-        options = {
-            "pass_manager": pass_manager,
-            "precision": precision,
-            "shots": shots,
-            "seconds": seconds,
-        }
         moved = copy.copy(self)
-        moved.set_params(estimator=estimator, **options)
+        moved.estimator, moved.pass_manager, moved.precision = estimator, pass_manager, precision
+        moved.shots, moved.seconds = shots, seconds
         if self.__sklearn_is_fitted__():
-            moved.qnn_ = self._qnn.on(estimator, **options)  # type: ignore[arg-type]
+            execution = Execution(estimator, pass_manager, precision, shots, seconds)
+            moved.qnn_ = self._qnn.with_execution(execution)
         return moved
 
     def plan(self, X: Any) -> Cost:
@@ -274,66 +263,22 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
         max_qubits = as_count(self.max_qubits, "max_qubits")
         if max_qubits > MAX_QUBITS:
             raise ValueError(f"max_qubits must be at most {MAX_QUBITS}, got {max_qubits}.")
-        if not isinstance(self.encoder, BitEncoder | None):
-            raise TypeError(f"encoder must be a BitEncoder or None, got {self.encoder!r}.")
-        encoder = BitEncoder() if self.encoder is None else clone(self.encoder)
-        encoder.set_output(transform="default")
-        counted = weights > 0
-        if isinstance(model, QNN) and model.has_reals:
-            _match_real_inputs(encoder, model, X, counted)
-        elif encoder.real is not None and np.size(encoder.real):
-            raise ValueError(
-                "encoder has real columns, but the model reads only bits. Leave real out, or pass "
-                "as model a QNN from LinearQNN.from_circuit."
-            )
-        searches_cuts = model in ("ensemble", "junta")
-        if searches_cuts and encoder.max_thresholds is None and not encoder.compact:
-            # Each fold chooses among cuts that never saw the targets, so that nothing leaks.
-            affordable = _GRID_BYTES // max(1, math.prod(getattr(X, "shape", targets.shape)))
-            encoder.max_thresholds = min(max(affordable, _FEWEST_CUTS), _MOST_CUTS)
-        rows = slice(None) if counted.all() else counted
-        groups = None if groups is None else as_groups(groups, len(targets))[rows]
-        frequencies = counts[rows] if np.ptp(counts[rows]) else None
+        groups = None if groups is None else as_groups(groups, len(targets))
+        table = TrainingTable(X, targets, loss, weights, counts, groups)
+        encoder = encoder_for(self.encoder, model, table)
         max_iter = None if self.max_iter is None else as_count(self.max_iter, "max_iter")
         execution = self._current(self._execution)
-        seed = execution.seed_run(self._seed())  # a journal replays only if the rerun is the same
-
-        def solve(encoder: BitEncoder) -> tuple[Solver, Fit]:
-            encoder.fit(X, None if searches_cuts else targets, None if counted.all() else counted)
-            table, labels = X if counted.all() else _take_rows(X, rows), groups
-            bits = at_least_one_bit(encoder.transform(table))
-            if labels is None and (measurements := encoder.measurements(table)):
-                labels = replicate_groups(distinct_rows(bits)[1], measurements)
-            relative = weights[rows] / weights.max()
-            fitter = Solver(
-                Dataset(bits, targets[rows], relative, loss, labels, frequencies),
-                encoder,
-                embedding or "phase",
-                solver == "variational",
-                max_qubits,
-                max_iter,
-                execution,
-                seed,
-                self.n_jobs,
-            )
-            if not isinstance(model, QNN):
-                return fitter, getattr(fitter, model)()
-            _check_shape(model, encoder, bits.shape[1], targets.shape[1])
-            # The QNN may take as reals what the encoder gives as bits.
-            fitter = replace(fitter, data=replace(fitter.data, bits=model.as_rows(bits)))
-            return fitter, fitter.given(model)
-
-        fitter, fit = solve(encoder)
-        has_spellings = any(code.spellings for code in encoder.codes_)
-        if has_spellings and fit.validation_error and encoder.case_sensitive is None:
-            # Bits for spellings that are mere carelessness would only add noise.
-            with warnings.catch_warnings(action="ignore"):
-                merged = solve(clone(encoder).set_params(case_sensitive=False))
-            if fit.validation_error > _SPELLING_GAIN * (merged[1].validation_error or 0):
-                fitter, fit = merged
-        encoder = fitter.encoder
-        if not searches_cuts:
-            fitter.explain_poor_fit(fit, encoder.get_feature_names_out().tolist())
+        new_solver = partial(
+            Solver,
+            embedding=embedding or "phase",
+            is_variational=solver == "variational",
+            max_qubits=max_qubits,
+            max_iter=max_iter,
+            execution=execution,
+            seed=execution.seed_run(self._seed()),  # a journal replays only the same run
+            n_jobs=self.n_jobs,
+        )
+        encoder, fit = fit_table(table, encoder, model, new_solver)
         confirmed = stabilities(fit.folds, encoder, fit.link) if fit.folds else None
 
         # Nothing is stored until here, so that a failed fit leaves the earlier one whole.
@@ -390,7 +335,7 @@ class BooleanEstimator(HasExecutionOptions, BaseEstimator):
             values = np.empty((num_rows, self.qnn_.num_outputs))
             for start in range(0, num_rows, _BLOCK_ROWS):
                 rows = slice(start, start + _BLOCK_ROWS)
-                values[rows] = self.qnn_.forward(self.encode(_take_rows(X, rows)), self.weights_)
+                values[rows] = self.qnn_.forward(self.encode(take_rows(X, rows)), self.weights_)
         elif self.qnn_.execution.is_device:
             values = self._on_device(X).values(self.weights_)
         else:
@@ -449,37 +394,3 @@ def check_num_outputs(count: int, num_rows: int, what: str) -> None:
 
 def _flat(values: Floats) -> Floats:
     return values[:, 0] if values.shape[1] == 1 else values
-
-
-def _take_rows(X: Any, rows: np.ndarray | slice) -> Any:
-    return _safe_indexing(X.tocsr() if issparse(X) else X, rows)
-
-
-def _match_real_inputs(encoder: BitEncoder, qnn: QNN, X: Any, counted: np.ndarray) -> None:
-    """Set the encoder's options that were left open, so that real inputs get scaled columns."""
-    if encoder.real is None:
-        with warnings.catch_warnings(action="ignore"):  # the fit that counts will warn
-            trial = clone(encoder).fit(X, None, None if counted.all() else counted)
-        encoder.real = trial.columns_feeding(qnn.real_columns)
-    if encoder.real_range is None:
-        encoder.real_range = range_for(qnn)
-
-
-def _check_shape(qnn: QNN, encoder: BitEncoder, num_bits: int, num_outputs: int) -> None:
-    if qnn.num_inputs != num_bits and qnn.has_reals:
-        raise ValueError(
-            f"model has {qnn.num_inputs} inputs, but X encodes to {num_bits}: "
-            f"{encoder.get_feature_names_out().tolist()!s:.300}. Give it, in the order of the "
-            "columns, one real input for each column of numbers and the bits of the others."
-        )
-    if qnn.num_inputs != num_bits:
-        raise ValueError(
-            f"model reads {qnn.num_inputs} bits, but X encodes to {num_bits}. Use an embedding of "
-            f"{num_bits} bits, or pick some with bits=[...] and num_inputs={num_bits}. "
-            "BitEncoder().fit(X).get_feature_names_out() lists the bits."
-        )
-    if qnn.num_outputs != num_outputs:
-        raise ValueError(
-            f"model has {qnn.num_outputs} output(s), but y needs {num_outputs}: one for two "
-            "classes, and otherwise one for each class or target column."
-        )

@@ -13,6 +13,7 @@ from .._utils.arrays import Floats
 from .._utils.checks import as_reals, as_sample_weight
 from ..fourier.spectrum import FourierSpectrum
 from .base import BooleanEstimator, check_num_outputs
+from .encoding.encoder import BitEncoder
 
 # Many or in a short table, such values may be a class of their own, and must be further out.
 _WILD_GAP, _WILD_ROWS, _MIN_ROWS_FOR_WILD = 5, 0.02, 20
@@ -95,7 +96,10 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         if (is_wild := clipped != values).any():
             # Extreme values that follow a rule are signal.
             probe = clone(self).on(None).set_params(model="ensemble", solver="convex")
-            guesses = probe._fit_values(X, values, weights, groups)._outputs(X)
+            if isinstance(probe.encoder, BitEncoder):
+                probe.encoder.real = None  # an ensemble reads bits alone
+            with warnings.catch_warnings(action="ignore"):  # the fit that counts will warn
+                guesses = probe._fit_values(X, values, weights, groups)._outputs(X)
             is_wild &= np.abs(guesses - values) > np.abs(guesses - clipped)
         if (is_wild := is_wild & (weights[:, None] > 0)).any():
             row, column = np.argwhere(is_wild)[0]

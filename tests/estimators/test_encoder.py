@@ -156,7 +156,11 @@ SIZES = [f"s{(7 * rank) % 15}" for rank in range(15)]
         (DAYS.dt.to_period("D"), "2022-01-01"),
         *[
             (DAYS.dt.strftime(form), "2022-01-01")
-            for form in ("%Y-%m-%d", "%Y/%m/%dT01:00+01:00", "%d.%m.%Y", "%m/%d/%Y", "%b %d, %Y")
+            for form in (
+                *("%Y-%m-%d", "%Y/%m/%dT01:00+01:00", "%d.%m.%Y", "%m/%d/%Y", "%b %d, %Y"),
+                *("%m/%d/%y", "%d-%b-%y", "%m/%d/%y 0:00", "%m/%d/%Y 12:00 AM"),
+                *("%Y-%m-%d 12:00:00am", "%d.%m.%Y 00:00:00"),
+            )
         ],
         (
             pd.Series(pd.date_range("2021-01", periods=15, freq="MS").strftime("%b %Y")),
@@ -165,6 +169,11 @@ SIZES = [f"s{(7 * rank) % 15}" for rank in range(15)]
         (DAYS[0] + HOURS, "2021-12-25T22:30"),
         (HOURS, "0 days 22:30:00"),
         (HOURS.astype(str), "0 days 22:30:00"),
+        (pd.Series([f"{hour}:20" for hour in range(3, 18)]), "0 days 10:50:00"),
+        (
+            pd.Series([f"1/13/2021 {h % 12 or 12}:00 {'AP'[h // 12]}M" for h in range(5, 20)]),
+            "2021-01-13T12:30",
+        ),
         (pd.Series([datetime.timedelta(days=i - 7) for i in range(15)], dtype=object), "0 days"),
         (pd.Series(2**62 + np.arange(15)), str(2**62 + 7)),
         (pd.Series([str(10**30 + i) for i in range(15)]), str(10**30 + 7)),
@@ -189,9 +198,17 @@ def test_words_and_gaps_among_dates_are_categories():
 
 @pytest.mark.parametrize("more", [(), ("13/01/2024", "01/14/2024", "01/15/2024")])
 def test_ambiguous_dates_are_not_guessed(more):
-    with pytest.warns(UserWarning, match="'x0'.*day or the month"):
+    with pytest.warns(UserWarning, match="'x0'.*order of day, month and year"):
         encoder = BitEncoder().fit(column("01/02/2024", "02/01/2024", "03/01/2024", *more))
     assert encoder.ordered_groups_ == ()
+
+
+def test_short_years_of_unclear_century_or_position_are_not_guessed():
+    with pytest.warns(UnusedColumnWarning):
+        births = BitEncoder().fit(column(*(f"1/13/{year}" for year in range(50, 99))))
+    with pytest.warns(UserWarning, match="order of day, month and year"):
+        either = BitEncoder().fit(column("13/01/21", "14/02/22", "15/03/23"))
+    assert births.ordered_groups_ == either.ordered_groups_ == ()
 
 
 @pytest.mark.parametrize(

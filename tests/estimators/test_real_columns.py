@@ -19,6 +19,7 @@ from qiskit_boolean_vqml import (
     LinearQNN,
     TrainableObservable,
     UnseenValueWarning,
+    WildTargetWarning,
     load,
 )
 from qiskit_boolean_vqml.cli import main
@@ -96,3 +97,11 @@ def test_mismatches_and_explanations_are_refused():
 def test_a_column_that_was_constant_stays_so():
     encoder = BitEncoder(real=[0]).fit([[1.0], [1.0]])
     assert np.ptp(encoder.transform([[0.5], [1.0], [2.0]])) == 0
+
+
+def test_a_wild_target_is_clipped_when_the_encoder_names_real_columns():
+    table, y = mixed_table()
+    model = BooleanRegressor(mixed_qnn(), encoder=BitEncoder(real=["size"]), random_state=0)
+    with pytest.warns(WildTargetWarning):
+        model.fit(table, np.where(table.index == 30, 1e6, y))
+    assert model.score(table, y) > 0.9

@@ -16,9 +16,15 @@ from .cells import Values, distinct_values, format_number
 SCALE_KINDS = ("number", "integer", "date", "duration", "rank")
 MAX_INTEGER_CATEGORIES = 8
 _INTEGER = re.compile(r"[+-]?\d{1,40}")
-_ISO_DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?([T ].*)?|(19|20)\d\d-\d\d")
+_ISO_DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?([T ][^Mm]*)?|(19|20)\d\d-\d\d")
+_CLOCK = re.compile(r"(.*?)( \d\d?:\d\d(:\d\d)?( ?[AP]M)?)?", re.IGNORECASE)
+_SHORT_DATE = re.compile(r"\d\d?([-/])(\d\d?|[A-Za-z]{3})\1(\d\d)( .*)?")
+# POSIX reads these years of two digits as 2040 to 2068, and a table may well mean 1940 to 1968.
+_DOUBTFUL_YEARS = range(40, 69)
+_HOURS_AND_MINUTES = re.compile(r"\d\d?:[0-5]\d")
 _DURATION = re.compile(
     r"-?(\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?|-?\d+ (day|hour|minute|\w*second)s?|P[\dT].*[DHMS]"
+    f"|{_HOURS_AND_MINUTES.pattern}"
 )
 
 
@@ -64,7 +70,8 @@ class Scale:
             numbers = np.array([exact.get(text, loose.get(key, np.nan)) for text, key in pairs])
         else:
             pattern = _ISO_DATE if self.kind == "date" else _DURATION
-            numbers = self._seconds([s if pattern.fullmatch(s) else None for s in spellings])
+            cells = (s + ":00" if _HOURS_AND_MINUTES.fullmatch(s) else s for s in spellings)
+            numbers = self._seconds([s if pattern.fullmatch(s) else None for s in cells])
             if self.reference:
                 numbers = np.fmin(numbers, self._seconds(spellings, self.reference))
         rest = np.flatnonzero(np.isnan(numbers) & pd.notna(keys))
@@ -128,12 +135,13 @@ def scale_of_texts(values: Values, name: str) -> Scale | None:
         for kind, pattern in (("date", _ISO_DATE), ("duration", _DURATION))
         if 2 * sum(bool(pattern.fullmatch(text)) for text in sample) > len(sample)
     ]
-    dated = [text for text in sample if re.search(r"\W(19|20)\d\d\b", text)]
+    short = list(filter(None, map(_SHORT_DATE.fullmatch, sample)))
+    dated = [text for text in sample if re.search(r"\b(19|20)\d\d\b", text)]
+    if not any(int(match[3]) in _DOUBTFUL_YEARS for match in short):
+        dated += [match[0] for match in short]
     if not candidates and 2 * len(dated) > len(sample):
-        with warnings.catch_warnings(action="ignore"):  # pandas remarks on the order of the day
-            formats = {guess_datetime_format(t, first) for t in dated[:5] for first in (0, 1)}
-        known = sorted(filter(None, formats)) or ["%m/%Y", "%b %Y", "%B %Y"]
-        candidates = [Scale("date", form) for form in known]
+        formats = sorted({form for text in dated[:5] for form in _date_formats(text)})
+        candidates = [Scale("date", form) for form in formats or ("%m/%Y", "%b %Y", "%B %Y")]
     readings = [scale.convert(values).numbers for scale in candidates]
     counts = [np.isfinite(numbers).sum() for numbers in readings]
     if 2 * max(counts, default=0) <= len(values.texts):
@@ -144,10 +152,23 @@ def scale_of_texts(values: Values, name: str) -> Scale | None:
         reads_others = (np.isfinite(numbers) & np.isnan(readings[best])).any()
         if (np.abs(numbers - readings[best]) > 0).any() and (reads_others or count == counts[best]):
             warnings.warn(
-                f"Column {name!r} has dates such as {dated[0]!r}, in which the day or the month "
-                "may come first, so they are read as unordered categories. Write them as "
-                "YYYY-MM-DD, or convert them with pandas.to_datetime(..., format=...).",
+                f"Column {name!r} has dates such as {dated[0]!r}, in which the order of day, "
+                "month and year is unclear, so they are read as unordered categories. Write them "
+                "as YYYY-MM-DD, or convert them with pandas.to_datetime(..., format=...).",
                 stacklevel=2,
             )
             return None
     return candidates[best]
+
+
+def _date_formats(text: str) -> list[str]:
+    """Return the formats that a date may have, whichever of its parts comes first."""
+    day, clock, seconds, half = _CLOCK.fullmatch(text).groups("")  # type: ignore[union-attr]
+    time = (" %I:%M" if half else " %H:%M") * bool(clock) + ":%S" * bool(seconds)
+    time += half[:-2] + "%p" if half else ""
+    if short := _SHORT_DATE.fullmatch(day):
+        orders = ("dmy", "mdy", "ymd") if short[2].isdigit() else ("dby",)
+        return [short[1].join(f"%{field}" for field in order) + time for order in orders]
+    with warnings.catch_warnings(action="ignore"):  # pandas remarks on the order of the day
+        guesses = [guess_datetime_format(day, dayfirst) for dayfirst in (False, True)]
+    return [guess + time for guess in guesses if guess]
