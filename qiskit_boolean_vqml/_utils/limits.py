@@ -17,8 +17,13 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 @cache
 def memory_limit() -> float:
     """Return how many bytes one call may use: half of what the process can have."""
-    if _LIMIT_VARIABLE in os.environ:
-        return float(os.environ[_LIMIT_VARIABLE]) * 2**30
+    if (given := os.environ.get(_LIMIT_VARIABLE)) is not None:
+        with suppress(ValueError):
+            if float(given) > 0:
+                return float(given) * 2**30
+        raise ValueError(
+            f"{_LIMIT_VARIABLE} must be a positive number of GiB, such as 8, got {given!r}."
+        )
     limits = [psutil.virtual_memory().total]
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # no container, or "max"

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._utils.arrays import Floats, Indices
 from .._utils.compiled.jit import call_directly
-from .._utils.compiled.lanes import NATIVE
+from .._utils.compiled.lanes import NATIVE, aligned
 from .._utils.compiled.threads import map_tasks
 from .._utils.limits import memory_limit
 from .cpu.blocks import MEASURED_AT_ONCE, measure_blocks, run_stage
@@ -99,7 +99,7 @@ class _State:
         total = sum(len(each.starts) * each.block_cost for each in plan.passes)
         total += len(self._starts) * plan.measuring_cost
         self._seconds_per_cost = seconds / total / (1 if mode == VALUES else 2)
-        self._memory, amplitudes = _aligned_zeros(2 * int(plan.size))
+        self._memory, amplitudes = aligned(np.zeros, 2 * int(plan.size))
         amplitudes[0] = 1.0
 
     def values(self) -> Floats:
@@ -113,7 +113,7 @@ class _State:
 
     def pullback(self, cotangent: Floats) -> Floats:
         """Undo `values`; return the gradient by angles and inputs, given that by each term."""
-        plan, (adjoints, _) = self._plan, _aligned_zeros(2 * int(self._plan.size))
+        plan, (adjoints, _) = self._plan, aligned(np.zeros, 2 * int(self._plan.size))
         factors = np.bincount(plan.order, cotangent)[:, None] * plan.lane_signs
         self._in_tasks(partial(self._measure, adjoints, factors), self._starts, plan.measuring_cost)
         gradient = np.zeros(len(self._angles) + len(self._inputs))
@@ -130,7 +130,9 @@ class _State:
         return gradient
 
     def _measure(self, adjoints: Floats, first_sums: Floats, starts: Indices) -> Floats:
-        memory, registers = _aligned_zeros(first_sums.size + (MEASURED_AT_ONCE + 1) * len(NATIVE))
+        memory, registers = aligned(
+            np.zeros, first_sums.size + (MEASURED_AT_ONCE + 1) * len(NATIVE)
+        )
         sums = registers[: first_sums.size].reshape(first_sums.shape)
         sums[:] = first_sums
         paulis = self._plan.paulis
@@ -149,9 +151,3 @@ class _State:
 
         map_tasks(run, count, seconds=total * self._seconds_per_cost)
         return sum(results[1:], start=results[0])
-
-
-def _aligned_zeros(count: int) -> tuple[Floats, Floats]:
-    """Return memory for ``as_registers``, and the part of it that are the registers."""
-    memory = np.zeros(count + 8)
-    return memory, memory[-memory.ctypes.data % 64 // 8 :][:count]

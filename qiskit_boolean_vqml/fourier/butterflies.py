@@ -8,7 +8,7 @@ import numpy as np
 
 from .._utils.arrays import Floats
 from .._utils.compiled.jit import kernel, routine
-from .._utils.compiled.lanes import WIDE, Registers, as_registers
+from .._utils.compiled.lanes import WIDE, Registers, aligned, as_registers
 from .._utils.compiled.threads import map_tasks
 
 _LEAF = 1 << 9  # 32 KiB, for the first-level cache
@@ -17,7 +17,7 @@ _TASK = 1 << 15
 
 def transform_rows(source: Floats, length: int, matrix: Floats) -> Floats:
     """Transform each run of ``length`` numbers; the 8 by 8 ``matrix`` is the first stage."""
-    result, first_stage = _aligned(len(source)), _aligned(64)
+    result, first_stage = aligned(np.empty, len(source))[1], aligned(np.empty, 64)[1]
     first_stage[:] = matrix.ravel()
     row, count = length // 8, len(source) // 8
     # A long row is cut in eight, so that threads can share it.
@@ -32,12 +32,6 @@ def transform_rows(source: Floats, length: int, matrix: Floats) -> Floats:
     if part < row:
         map_tasks(lambda task: _last_stage(result, part, task * _TASK // 8), count // _TASK)
     return result
-
-
-def _aligned(count: int) -> Floats:
-    """Return an empty array that starts on a cache line, as registers do."""
-    memory = np.empty(count + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][:count]
 
 
 @kernel

@@ -266,7 +266,7 @@ class FourierSpectrum:
             All 2^n values, in the order that :meth:`from_truth_table` takes.
 
         Raises:
-            ValueError: If there are more than 30 bits.
+            ValueError: If the table does not fit in memory.
         """
         _table_size(self.num_bits)
         return walsh_hadamard(self._store.table())

@@ -48,45 +48,49 @@ class EngineEvaluator(Evaluator):
 
     def simulation_cost(self, rows: Inputs, gradient: bool) -> SimulationCost:
         """Return what `values` takes, or one loss and its gradient."""
-        bound = _EngineRows(self, rows, CALLS_WHEN_BOUND if gradient else CALLS_WHEN_ASKED)
+        bound = EngineRows(self, rows, CALLS_WHEN_BOUND if gradient else CALLS_WHEN_ASKED)
         return bound.simulation_cost(gradient)
 
     def bind(self, rows: Inputs) -> BoundRows:
-        return _EngineRows(self, rows, CALLS_WHEN_BOUND)
+        return EngineRows(self, rows, CALLS_WHEN_BOUND)
 
     def values(self, rows: Inputs, weights: Floats) -> Floats:
         step = max(1, _STREAMED_BYTES // (4 * rows.shape[1] + 16 * self.num_outputs + 48))
         if len(rows) <= step:
-            return _EngineRows(self, rows, CALLS_WHEN_ASKED).values(weights)
+            return EngineRows(self, rows, CALLS_WHEN_ASKED).values(weights)
         result = np.empty((len(rows), self.num_outputs))
-        part = _EngineRows(self, rows[:step], CALLS_WHEN_ASKED)
+        part = EngineRows(self, rows[:step], CALLS_WHEN_ASKED)
         with Progress(seconds_of(part.cost * len(rows) / step, gradient=False)):
             for start in range(0, len(rows), step):
                 if start:
-                    part = _EngineRows(self, rows[start : start + step], CALLS_WHEN_ASKED)
+                    part = EngineRows(self, rows[start : start + step], CALLS_WHEN_ASKED)
                 result[start : start + step] = part.values(weights)
         return result
 
     def jacobian(self, rows: Inputs, weights: Floats) -> Floats:
-        return _EngineRows(self, rows, CALLS_WHEN_ASKED).jacobian(weights)
+        return EngineRows(self, rows, CALLS_WHEN_ASKED).jacobian(weights)
 
 
-class _EngineRows(BoundRows):
+class EngineRows(BoundRows):
+    """Rows on the engine, to be evaluated about ``calls`` times."""
+
     def __init__(self, evaluator: EngineEvaluator, rows: Inputs, calls: float) -> None:
         self._evaluator, self._rows, self._calls = evaluator, rows, calls
         self._groups = evaluator.groups_for(len(rows), calls)
 
     @cached_property
-    def _parts(self) -> list[BoundGroup]:
+    def parts(self) -> list[BoundGroup]:
+        """The groups, bound to the rows."""
         return self._bind_groups(self._evaluator.quantity)
 
     @cached_property
-    def _parts_with_row_gradients(self) -> list[BoundGroup]:
+    def parts_with_row_gradients(self) -> list[BoundGroup]:
+        """The same, with plans that can give a Jacobian."""
         return self._bind_groups(Quantity.ROW_GRADIENTS)
 
     @property
     def cost(self) -> float:
-        return sum([part.cost for part in self._parts])
+        return sum([part.cost for part in self.parts])
 
     def simulation_cost(self, gradient: bool) -> SimulationCost:
         columns, costs = np.ascontiguousarray(self._rows.T), []
@@ -99,12 +103,13 @@ class _EngineRows(BoundRows):
                 continue
             for part in bind_group(group, columns, self._calls, Quantity.VALUES):
                 costs.append(part.batch.simulation_cost(gradient))
-                if gradient and not (self._is_one_member and part.batch.fuses_loss):
+                if gradient and not (self.is_one_member and part.batch.fuses_loss):
                     costs.append(part.batch.simulation_cost(gradient=False))
         return total_cost(costs)
 
     @property
-    def _is_one_member(self) -> bool:
+    def is_one_member(self) -> bool:
+        """Whether one member gives all outputs, so that a kernel can compute the loss."""
         outputs = list(range(self._evaluator.num_outputs))
         return len(self._groups) == 1 and self._groups[0].outputs.tolist() == [outputs]
 
@@ -119,7 +124,7 @@ class _EngineRows(BoundRows):
     def values(self, weights: Floats) -> Floats:
         totals = np.zeros((self._evaluator.num_outputs, len(self._rows)))
         with Progress(seconds_of(self.cost, gradient=False)):
-            for part in self._parts:
+            for part in self.parts:
                 part.add_values(totals, weights)
         return np.ascontiguousarray(totals.T)
 
@@ -130,7 +135,7 @@ class _EngineRows(BoundRows):
     def jacobian(self, weights: Floats) -> Floats:
         evaluator = self._evaluator
         result = np.zeros((len(self._rows), evaluator.num_outputs, evaluator.num_weights))
-        parts = self._parts_with_row_gradients
+        parts = self.parts_with_row_gradients
         cost = sum(part.cost * part.group.outputs.shape[1] for part in parts)
         with Progress(seconds_of(cost, gradient=True)):
             for part in parts:
@@ -149,14 +154,14 @@ class _EngineRows(BoundRows):
                 )
             gradient = np.zeros(self._evaluator.num_weights)
             with Progress(seconds_of(self.cost, gradient=True)):
-                for part in self._parts:
+                for part in self.parts:
                     part.add_gradient(gradient, weights, cotangent)
             return gradient
 
         return self.values(weights), pullback
 
     def loss_function(self, targets: Targets) -> LossAndGradient:
-        if self._is_one_member and self._groups[0].gains is None:
+        if self.is_one_member and self._groups[0].gains is None:
             columns = np.ascontiguousarray(self._rows.T)
             first = self._groups[0]
             if first.measured.planner.cone.has_reals:
@@ -166,5 +171,5 @@ class _EngineRows(BoundRows):
                 only = DistinctRows(first, bits, self._calls, Quantity.VALUES)
             if only.batch.fuses_loss:
                 return only.loss_function(targets)
-        _ = self._parts  # a circuit that is too large is refused now, not at the first step
+        _ = self.parts  # a circuit that is too large is refused now, not at the first step
         return super().loss_function(targets)

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from qiskit.circuit import ParameterVector
@@ -11,8 +10,8 @@ from scipy.sparse import csr_array
 
 from .._utils.arrays import Floats
 from ..engine.cpu.losses import Targets
-from .engine_evaluator import EngineEvaluator
-from .engine_groups import BoundGroup, Quantity, RealRows, bind_group
+from .engine_evaluator import EngineEvaluator, EngineRows
+from .engine_groups import BoundGroup, RealRows
 from .evaluator import Evaluator
 from .member import MemberGroup
 
@@ -43,35 +42,17 @@ class AdjointInputs(InputGradients):
     """On the engine, the reverse pass just goes on to the first gate."""
 
     def __init__(self, evaluator: EngineEvaluator, rows: Floats, calls: float) -> None:
-        self._evaluator, self._rows, self._calls = evaluator, rows, calls
-
-    @cached_property
-    def _parts(self) -> list[BoundGroup]:
-        return self._bind(Quantity.VALUES)
-
-    @cached_property
-    def _is_one_member(self) -> bool:
-        (first, *others), outputs = self._parts, list(range(self._evaluator.num_outputs))
-        return not others and first.group.outputs.tolist() == [outputs]
-
-    def _bind(self, quantity: Quantity) -> list[BoundGroup]:
-        columns = np.ascontiguousarray(self._rows.T)
-        groups = self._evaluator.groups_for(len(self._rows), self._calls)
-        return [
-            part for group in groups for part in bind_group(group, columns, self._calls, quantity)
-        ]
+        self._evaluator, self._rows = evaluator, rows
+        self._bound = EngineRows(evaluator, rows, calls)
 
     def values(self, weights: Floats) -> Floats:
-        totals = np.zeros((self._evaluator.num_outputs, len(self._rows)))
-        for part in self._parts:
-            part.add_values(totals, weights)
-        return totals.T
+        return self._bound.values(weights)
 
     def jacobians(self, weights: Floats) -> tuple[Floats, Floats]:
         shape = len(self._rows), self._evaluator.num_outputs
         by_inputs = np.zeros((*shape, self._rows.shape[1]))
         by_weights = np.zeros((*shape, self._evaluator.num_weights))
-        for part in map(_recording, self._bind(Quantity.ROW_GRADIENTS)):
+        for part in map(_recording, self._bound.parts_with_row_gradients):
             part.add_jacobian(by_weights, weights)
             if isinstance(part, RealRows):
                 for index, output in enumerate(part.group.outputs[0]):
@@ -81,17 +62,15 @@ class AdjointInputs(InputGradients):
     def pullback(self, weights: Floats, cotangent: Floats) -> tuple[Floats, Floats]:
         by_inputs, by_weights = np.zeros(self._rows.shape), np.zeros(self._evaluator.num_weights)
         cotangent = np.ascontiguousarray(cotangent.T, np.float64)
-        for part in map(_recording, self._parts):
+        for part in map(_recording, self._bound.parts):
             part.add_gradient(by_weights, weights, cotangent)
             if isinstance(part, RealRows):
                 part.add_input_gradient(by_inputs)
         return by_inputs, by_weights
 
     def loss(self, weights: Floats, targets: Targets) -> tuple[float, Floats, Floats]:
-        only = self._parts[0]
-        if not (
-            self._is_one_member and isinstance(only, RealRows) and isinstance(targets, Targets)
-        ):
+        only, is_fused = self._bound.parts[0], self._bound.is_one_member
+        if not (is_fused and isinstance(only, RealRows) and isinstance(targets, Targets)):
             return super().loss(weights, targets)
         only, by_inputs = only.recording(), np.zeros(self._rows.shape)
         loss, by_parameters = only.batch.loss(only.group.parameters(weights), targets)

@@ -128,7 +128,7 @@ class _WithInputGradients(torch.autograd.Function):
     ) -> torch.Tensor:
         context.bound, context.weights = bound, _checked(weight)
         context.shape, context.device = X.shape, X.device
-        return weight.new_tensor(np.ascontiguousarray(bound.values(context.weights)))
+        return weight.new_tensor(bound.values(context.weights))
 
     @staticmethod
     @once_differentiable

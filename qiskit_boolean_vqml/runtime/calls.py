@@ -12,7 +12,7 @@ from .device_model import DeviceModel
 from .estimates import Estimates, Measurement, Source
 from .journal import Journal
 from .packed_jobs import total_cost
-from .planning import Plan, plan_evenly, plan_for_goal
+from .planning import Plan, plan_call, plan_evenly
 from .settings import Settings
 from .workload import Goal, Request, Workload
 
@@ -25,8 +25,7 @@ class Work:
 
     Args:
         requests: What to measure.
-        budget: What to share out. An empty one asks for the goal's tolerance, and None for each
-            request's precision.
+        budget: What to share out, as for `plan_call`.
         goal: The error to lower.
         settings: The call's.
         packer: Places the circuits.
@@ -52,32 +51,21 @@ class Work:
         noise: bytes,
         held: Sequence[str],
     ) -> None:
-        self._settings, self.claims = settings, list[list[format_1.Claim]]()
-        if budget is None or held:
-            self._workload = workload = Workload(requests)
-            texts = [settings.text(settings.shots(each.precision)) for each in workload.experiments]
-            left = format_1.by_digest(held)
-            self.claims = [
-                format_1.claims(experiment, text + name.encode(), left) if left else []
-                for experiment, text in zip(workload.experiments, texts, strict=True)
-            ]
-        even = None
-        if budget is None or any(self.claims):
-            needed = [
-                np.delete(np.arange(np.prod(experiment.shape)), [claim.copy for claim in found])
-                for experiment, found in zip(workload.experiments, self.claims, strict=True)
-            ]
-            self.plan: Plan = (even := plan_evenly(workload, needed, packer, settings))
-        if budget is not None and (even is None or len(even.copies)):
-            merged = Workload(requests, goal is None or goal.may_merge)
-            frugal = plan_for_goal(merged, goal, budget, packer, settings, model)
+        self._settings = settings
+        plan, self.claims = _completion(requests, packer, settings, name, held)
+        if plan is None or (budget is not None and len(plan.copies)):
+            fresh = plan_call(requests, budget, goal, packer, settings, model)
             # Completing results of format 1 at their precision can cost more than starting anew.
-            if even is None or _shots(frugal) < _shots(even):
-                self._workload = workload = merged
-                self.plan, self.claims = frugal, []
-                seconds = budget.seconds and float(budget.seconds)
-                amount = [budget.shots and int(budget.shots), seconds, workload.digest(goal)]
-                texts = [settings.text(amount)] * len(workload.experiments)
+            if plan is None or _shots(fresh) < _shots(plan):
+                plan, self.claims = fresh, []
+        self.plan = plan
+        self._workload = workload = self.plan.copies.workload
+        if budget is None or self.claims:
+            texts = [settings.text(settings.shots(each.precision)) for each in workload.experiments]
+        else:
+            seconds = budget.seconds and float(budget.seconds)
+            amount = [budget.shots and int(budget.shots), seconds, workload.digest(goal)]
+            texts = [settings.text(amount)] * len(workload.experiments)
         self._digests: list[int] = []
         text_of = dict(zip(workload.experiments, texts, strict=True))
         for experiment, _, fold, copies in self.plan.copies.tasks:
@@ -100,11 +88,8 @@ class Work:
 
     def collect(self, journal: Journal, keys: list[int]) -> Measurement:
         """Take the results out of the journal, which must have them all."""
-        measurement, settings, copies = (
-            Measurement(self._workload),
-            self._settings,
-            self.plan.copies,
-        )
+        settings, copies = self._settings, self.plan.copies
+        measurement = Measurement(self._workload)
         for index, experiment in enumerate(self._workload.experiments):
             if (by_fold := copies.numbers[index])[0]:
                 estimates = [
@@ -114,11 +99,9 @@ class Work:
                     )
                     for tasks in by_fold
                 ]
-                factors = list(
-                    map(copies.tasks[by_fold[0][0]].placement.noise_factor, settings.folds)
-                )
+                factors = copies.noise_factors(index)
                 measurement.add_counted(index, estimates, factors, settings.extrapolators)
-            if any(self.claims) and (claims := self.claims[index]):
+            if self.claims and (claims := self.claims[index]):
                 shots = settings.shots(experiment.precision)
                 for part in format_1.reported(experiment, claims, journal.values, shots):
                     measurement.add_reported(index, part)
@@ -143,6 +126,22 @@ class Work:
     def claimed_keys(self) -> list[str]:
         """Return the keys of format 1 that it uses."""
         return [key for found in self.claims for claim in found for key in claim.keys]
+
+
+def _completion(
+    requests: Sequence[Request], packer: Packer, settings: Settings, name: str, held: Sequence[str]
+) -> tuple[Plan | None, list[list[format_1.Claim]]]:
+    """Return the plan for what results of format 1 leave to do, if they answer anything."""
+    if not held:
+        return None, []
+    workload, left = Workload(requests), format_1.by_digest(held)
+    claims, needed = [], []
+    for experiment in workload.experiments:
+        context = settings.text(settings.shots(experiment.precision)) + name.encode()
+        claims.append(format_1.claims(experiment, context, left))
+        answered = [claim.copy for claim in claims[-1]]
+        needed.append(np.delete(np.arange(np.prod(experiment.shape)), answered))
+    return (plan_evenly(workload, needed, packer, settings), claims) if any(claims) else (None, [])
 
 
 def _shots(plan: Plan) -> int:

@@ -27,9 +27,10 @@ from .planning import Plan
 from .samplers import LocalSampler, PackedPub, join_lanes, split_lanes
 
 _JOB_ERRORS = (RuntimeJobFailureError, RuntimeInvalidStateError, RuntimeJobMaxTimeoutError)
-# A job is stopped if it runs for twice its estimate and this many seconds more.
-_OVERRUN = 1.25
+# A job is stopped if it runs for twice its estimate and this many seconds more,
 _SPARE_SECONDS = 10
+# or for this many times what is left of its call's seconds.
+_OVERRUN = 1.25
 
 
 @dataclass

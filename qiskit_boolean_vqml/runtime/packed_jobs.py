@@ -50,6 +50,7 @@ class Copies:
     """The copies of some tasks, in one flat list.
 
     Attributes:
+        workload: What they measure.
         tasks: The tasks.
         numbers: For each experiment and noise factor, the indices of its tasks.
         task_of: Each copy's task.
@@ -61,7 +62,7 @@ class Copies:
     def __init__(
         self, workload: Workload, needed: Sequence[Indices], packer: Packer, settings: Settings
     ) -> None:
-        self.packer, self.settings = packer, settings
+        self.workload, self.packer, self.settings = workload, packer, settings
         self.tasks = tasks = list[Task]()
         self.numbers: list[list[range]] = [[] for _ in needed]
         for numbers, experiment, copies in zip(
@@ -103,6 +104,11 @@ class Copies:
         """The most shots that a job may have in all."""
         longest = max((self.seconds / self.share).max(), 1e-9)
         return min(self.settings.limits.shots, int(_MAX_JOB_SECONDS / longest))
+
+    def noise_factors(self, experiment: int) -> list[float]:
+        """Return what folding achieves for an experiment, at each factor that was asked for."""
+        placement = self.tasks[self.numbers[experiment][0][0]].placement
+        return list(map(placement.noise_factor, self.settings.folds))
 
     def pack(self, chosen: Indices, repeats: Indices, shots: int) -> list["PackedJob"]:
         """Split copies, each run ``repeats`` times with ``shots``, into jobs within the limits."""

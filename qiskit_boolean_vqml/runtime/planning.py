@@ -1,6 +1,6 @@
 """From a call's requests to its jobs, for a device and for its twin alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from .estimates import Estimates, Source
 from .extrapolation import polynomial_weights
 from .packed_jobs import Copies, PackedJob, Task
 from .settings import Settings
-from .workload import Goal, Workload
+from .workload import Goal, Request, Workload
 
 # No real Pauli is quite certain, whatever the model says.
 _VARIANCE_FLOOR = 1e-3
@@ -41,6 +41,23 @@ class Plan:
         return self.jobs(np.ones(len(self.copies), dtype=bool))
 
 
+def plan_call(
+    requests: Sequence[Request],
+    budget: Budget | None,
+    goal: Goal | None,
+    packer: Packer,
+    settings: Settings,
+    model: Callable[[], DeviceModel],
+) -> Plan:
+    """Plan a call. An empty budget asks for the goal's tolerance, and None for each precision."""
+    if budget is None:
+        workload = Workload(requests)
+        needed = [np.arange(np.prod(each.shape)) for each in workload.experiments]
+        return plan_evenly(workload, needed, packer, settings)
+    merged = Workload(requests, goal is None or goal.may_merge)
+    return _plan_for_goal(merged, goal, budget, packer, settings, model)
+
+
 def plan_evenly(
     workload: Workload, needed: list[Indices], packer: Packer, settings: Settings
 ) -> Plan:
@@ -50,7 +67,7 @@ def plan_evenly(
     return _plan(copies, lambda: allocation.even(copies, asked[copies.task_of]))
 
 
-def plan_for_goal(
+def _plan_for_goal(
     workload: Workload,
     goal: Goal | None,
     budget: Budget,

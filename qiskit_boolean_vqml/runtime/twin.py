@@ -16,8 +16,8 @@ from .counts import Readout
 from .device_model import DeviceModel, expected_counts
 from .estimates import Estimates, Measurement, Reported, Source
 from .extrapolation import extrapolate
-from .packed_jobs import PackedJob, Task, tasks_of, total_cost
-from .planning import Plan, plan_evenly, plan_for_goal
+from .packed_jobs import Task, tasks_of, total_cost
+from .planning import Plan, plan_call
 from .pubs import PubRequests
 from .settings import Settings
 from .workload import Goal, Request, Workload
@@ -81,10 +81,11 @@ class DeviceTwin(FastEstimator):
 
         :meta private:
         """
-        workload, plan, jobs = self._planned(requests, budget, goal)
-        copies, settings, measurement = plan.copies, self.settings, Measurement(workload)
+        plan, settings = self._plan(requests, budget, goal), self.settings
+        copies, workload = plan.copies, plan.copies.workload
+        measurement = Measurement(workload)
         sources: list[list[tuple[Readout | None, Any, Floats]]] = [[] for _ in copies.tasks]
-        for number, job in enumerate(jobs):
+        for number, job in enumerate(plan.all_jobs()):
             qubits, shots = job.calibrated_qubits(), job.shots * job.calibrations + 1
             readout = self.model.readout(qubits, settings.num_states, shots, str(number))
             for task, positions in job.by_task():
@@ -109,9 +110,7 @@ class DeviceTwin(FastEstimator):
                     tasks, parts = [copies.tasks[n] for n in lane], [sources[n] for n in lane]
                     measurement.add_reported(index, self._from_products(tasks, parts))
             else:
-                factors = list(
-                    map(copies.tasks[by_fold[0][0]].placement.noise_factor, settings.folds)
-                )
+                factors = copies.noise_factors(index)
                 measurement.add_counted(index, estimates, factors, settings.extrapolators)
         return measurement
 
@@ -122,22 +121,14 @@ class DeviceTwin(FastEstimator):
 
         :meta private:
         """
-        return total_cost(self._planned(requests, budget, goal)[2])
+        return total_cost(self._plan(requests, budget, goal).all_jobs())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
-    def _planned(
-        self, requests: Sequence[Request], budget: Budget | None, goal: Goal | None
-    ) -> tuple[Workload, Plan, list[PackedJob]]:
-        merges = budget is not None and (goal is None or goal.may_merge)
-        workload, packer = Workload(requests, merges), self.model.packer
-        if budget is None:
-            needed = [np.arange(np.prod(each.shape)) for each in workload.experiments]
-            plan = plan_evenly(workload, needed, packer, self.settings)
-        else:
-            plan = plan_for_goal(workload, goal, budget, packer, self.settings, lambda: self.model)
-        return workload, plan, plan.all_jobs()
+    def _plan(self, requests: Sequence[Request], budget: Budget | None, goal: Goal | None) -> Plan:
+        model = self.model
+        return plan_call(requests, budget, goal, model.packer, self.settings, lambda: model)
 
     def _expected(self, task: Task, jobs: list[tuple[Readout | None, Any, Floats]]) -> list[Source]:
         table, sources = self.model.probabilities(task), []

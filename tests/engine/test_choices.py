@@ -7,6 +7,7 @@ from qiskit.circuit.library import efficient_su2
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_boolean_vqml import EnsembleQNN, FastEstimator, JuntaQNN, LinearQNN, PhaseEmbedding
+from qiskit_boolean_vqml._utils.limits import memory_limit
 from qiskit_boolean_vqml.engine.batch import Batch
 from qiskit_boolean_vqml.engine.frontend.tape import Gate, Tape
 from qiskit_boolean_vqml.engine.plans.light_cone import MeasuredTape
@@ -98,3 +99,10 @@ def test_an_unknown_kind_of_gate_raises_in_every_plan(name, gates):
     planner = planner_for(MeasuredTape.of(Tape(2, 0, 0, tuple(gates)), letters, 1))
     with pytest.raises(NotImplementedError, match="unheard of"):
         getattr(planner, name).compiled()
+
+
+@pytest.mark.parametrize("text", ["8G", "0", "nan", ""])
+def test_a_memory_limit_that_is_no_size_is_named(monkeypatch, text):
+    monkeypatch.setenv("BOOLEAN_VQML_MEMORY_GIB", text)
+    with pytest.raises(ValueError, match="BOOLEAN_VQML_MEMORY_GIB must be a positive number"):
+        memory_limit.__wrapped__()

@@ -129,6 +129,8 @@ def test_bad_requests_are_refused():
         fit_convex(LinearQNN(PhaseEmbedding(40)), np.zeros((2, 40)), [0, 1])
     with pytest.raises(ValueError, match="l1 must be"):
         fit_convex(LinearQNN(PhaseEmbedding(1)), [[0], [1]], [0, 1], l1=-1)
+    with pytest.raises(ValueError, match="loss must be one of"):
+        fit_convex(LinearQNN(PhaseEmbedding(1)), [[0], [1]], [0, 1], loss=np.subtract)
     bit, weight = ParameterVector("p", 2)
     circuit = QuantumCircuit(1)
     circuit.ry(bit + weight, 0)

@@ -27,7 +27,7 @@ from qiskit_boolean_vqml import (
 )
 from qiskit_boolean_vqml._utils.bits import cube
 from qiskit_boolean_vqml.learning.expressivity.unreachable import UnreachableTermsWarning
-from qiskit_boolean_vqml.learning.training.monitor import Progress
+from qiskit_boolean_vqml.learning.training.monitor import LossBar
 from qiskit_boolean_vqml.learning.training.runs import Job
 from qiskit_boolean_vqml.library import default_ansatz
 from qiskit_boolean_vqml.networks.objective import Objective
@@ -340,7 +340,7 @@ def test_interrupted_parallel_restarts_keep_weights_though_none_has_finished(qnn
             under_way.set()
 
     monkeypatch.setattr(Job, "run", interrupt_the_workers)
-    monkeypatch.setattr(Progress, "advance", note_progress)
+    monkeypatch.setattr(LossBar, "advance", note_progress)
     with joblib.parallel_config(backend="threading"), pytest.raises(KeyboardInterrupt) as caught:
         train(qnn, X, Y, optimizer="adam", max_iter=10**7, restarts=3, n_jobs=2, seed=0)
     result = caught.value.result

@@ -16,6 +16,8 @@ from numba import config, types
 from numba.core.typing import signature as signature_of
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from ..arrays import Floats
+
 Lanes: TypeAlias = Any
 Registers: TypeAlias = Any
 LaneCount: TypeAlias = tuple[int, ...]
@@ -61,6 +63,12 @@ class _LanesModel(models.PrimitiveModel):
 class _RegistersModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: RegistersType) -> None:
         super().__init__(manager, kind, _DOUBLE.as_pointer())
+
+
+def aligned(allocate: Callable[[int], Floats], count: int) -> tuple[Floats, Floats]:
+    """Return new memory for `as_registers`, and the ``count`` numbers of it that it will view."""
+    memory = allocate(count + 8)
+    return memory, memory[-memory.ctypes.data % 64 // 8 :][:count]
 
 
 @intrinsic

@@ -42,7 +42,7 @@ class Targets(NamedTuple):
 
     def of_row(self, row: int) -> "Targets":
         """Return one row's part of the loss, without the offset."""
-        return Targets(self.loss, self.values[:, [row]].copy(), self[2][[row]])
+        return Targets(self.loss, self.values[:, [row]].copy(), self.sample_weight[[row]])
 
     def loss_and_cotangent(self, outputs: Floats) -> tuple[float, Floats]:
         """Return the mean loss of (rows, outputs) values, and its derivative by each."""

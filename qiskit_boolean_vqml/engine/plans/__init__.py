@@ -1,1 +1,1 @@
-"""The three simulation methods, each of which compiles a tape to a program, and their planner."""
+"""The simulation methods, each of which compiles a tape to a program, and their planner."""

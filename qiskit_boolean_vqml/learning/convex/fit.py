@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._utils.arrays import Bits, Floats
-from ..._utils.checks import as_count
+from ..._utils.checks import as_choice, as_count
 from ..._utils.paulis import pauli_list
 from ...engine.cpu.losses import Targets
 from ...fourier.spectrum import FourierSpectrum
@@ -86,6 +86,7 @@ def fit_convex(
         -0.5
     """
     check_qnn(qnn)
+    as_choice(loss, "loss", ("squared_error", "logistic", "softmax"))
     l1, l2 = _as_penalty(l1, "l1"), _as_penalty(l2, "l2")
     if max_degree is not None:
         max_degree = as_count(max_degree, "max_degree", 0)

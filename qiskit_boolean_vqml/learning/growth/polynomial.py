@@ -8,6 +8,7 @@ from scipy.linalg import lstsq
 from ..._utils.arrays import Floats, Indices
 from ..._utils.bits import cube
 from ...fourier.spectrum import FourierSpectrum
+from ...fourier.terms import cancel_pairs
 from ...fourier.walsh import walsh_hadamard
 from .packed import (
     AND,
@@ -76,10 +77,7 @@ class Polynomial(NamedTuple):
                 )
             spectra = walsh_hadamard(tables.astype(np.float64), 0.5**length)
             rule, subset = np.nonzero(spectra)
-            bits = np.sort(np.where(patterns[subset], steps[rule, :, 0] // 3, END), axis=1)
-            # A rule may read a bit twice, and a sign squared is 1.
-            for index in range(length - 1):
-                bits[bits[:, index] == bits[:, index + 1], index : index + 2] = END
+            bits = cancel_pairs(np.where(patterns[subset], steps[rule, :, 0] // 3, END))
             terms.append(
                 np.pad(bits, ((0, 0), (0, self.rules.shape[1] - length)), constant_values=END)
             )

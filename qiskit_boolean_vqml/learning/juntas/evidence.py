@@ -11,8 +11,9 @@ from scipy import special
 
 from ..._utils.arrays import Floats
 from ..._utils.bits import distinct_rows
+from ...fourier.terms import Term
 from .screening import residual_terms, without_each
-from .tables import Subset, Tables, cells_of, ratio_or_zero, sums_by_bit
+from .tables import Tables, cells_of, ratio_or_zero, sums_by_bit
 
 _FALSE_ALARM_RATE = 0.001  # for each of the four tests of the residuals
 _CHANCE_FIT_RATE = 0.01
@@ -27,7 +28,7 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def confidence_score(tables: Tables, bits: Subset) -> float:
+def confidence_score(tables: Tables, bits: Term) -> float:
     """Return rough chances that every bit matters and that no other would do, multiplied."""
     kept = without_each(bits)
     errors = np.array([tables.errors_with_one_more(others) for others in kept])
@@ -44,7 +45,7 @@ def confidence_score(tables: Tables, bits: Subset) -> float:
     return float((1 - chance_of_idle_bits(tables, bits)) / (1 + odds))
 
 
-def chance_of_idle_bits(tables: Tables, bits: Subset) -> float:
+def chance_of_idle_bits(tables: Tables, bits: Term) -> float:
     """Return the chance that the weakest one, two, ... of ``bits`` only fit noise.
 
     The odds are the gain in likelihood, less Schwarz's penalty for the added cells, shared out
@@ -64,7 +65,7 @@ def chance_of_idle_bits(tables: Tables, bits: Subset) -> float:
     return float(special.expit(-min(log_odds)))
 
 
-def verdict(tables: Tables, bits: Subset, seed: int) -> Verdict:
+def verdict(tables: Tables, bits: Term, seed: int) -> Verdict:
     """Test whether ``bits`` explain something, and whether what they leave looks like noise."""
     if tables.is_constant:
         return Verdict(True, "y is constant, so any bits will do")
@@ -88,7 +89,7 @@ def verdict(tables: Tables, bits: Subset, seed: int) -> Verdict:
     return Verdict(True, "these bits determine y on every row")
 
 
-def _chance_of_fit(tables: Tables, bits: Subset) -> float:
+def _chance_of_fit(tables: Tables, bits: Term) -> float:
     """Return the p-value of an F test of ``bits`` against a constant."""
     left, cells = tables.unexplained(bits)
     free = tables.size - cells
@@ -98,7 +99,7 @@ def _chance_of_fit(tables: Tables, bits: Subset) -> float:
     return math.comb(tables.num_bits, len(bits)) * float(special.fdtrc(cells - 1, free, statistic))
 
 
-def _further_bit(tables: Tables, bits: Subset, weighted: Floats) -> int | None:
+def _further_bit(tables: Tables, bits: Term, weighted: Floats) -> int | None:
     """Look for a bit that tracks the residuals within the cells, by a chi-squared score test."""
     cells, p_values = tables.cells(bits), []
     for column in weighted.T:
@@ -117,7 +118,7 @@ def _further_bit(tables: Tables, bits: Subset, weighted: Floats) -> int | None:
     return int(lowest.argmin()) if lowest.min() * np.size(p_values) < _FALSE_ALARM_RATE else None
 
 
-def _bit_of_exceptions(tables: Tables, bits: Subset, weighted: Floats) -> int | None:
+def _bit_of_exceptions(tables: Tables, bits: Term, weighted: Floats) -> int | None:
     """Look for a bit that marks the rows above their cell's mean, by Fisher's exact test.
 
     This sees a handful of exceptions to a rule, which a sum over all the cells would drown.
@@ -147,7 +148,7 @@ def _log_choose(total: Floats, chosen: Floats) -> Floats:
     return -np.log1p(total) - special.betaln(total - chosen + 1, chosen + 1)
 
 
-def _further_term(tables: Tables, bits: Subset, weighted: Floats, seed: int) -> Subset | None:
+def _further_term(tables: Tables, bits: Term, weighted: Floats, seed: int) -> Term | None:
     """Look for a parity that tracks the residuals."""
     variances = (weighted**2).sum(axis=0)
     for term in residual_terms(tables, bits, _MAX_DEGREE, seed):
@@ -159,7 +160,7 @@ def _further_term(tables: Tables, bits: Subset, weighted: Floats, seed: int) -> 
     return None
 
 
-def _equal_rows_agree(tables: Tables, bits: Subset, weighted: Floats) -> bool:
+def _equal_rows_agree(tables: Tables, bits: Term, weighted: Floats) -> bool:
     """Test whether equal rows share their residual, which shows a dependence of any degree."""
     _, groups = distinct_rows(tables.rows)
     cells, sizes = tables.cells(bits), np.bincount(groups)

@@ -10,15 +10,16 @@ from numpy.typing import ArrayLike
 
 from ..._utils.arrays import Floats, Seed
 from ..._utils.checks import as_count, fixed_seed
+from ...fourier.terms import Term
 from ...fourier.walsh import walsh_hadamard
 from ...library import Embedding, EmbeddingLike, as_embedding
 from ...networks.linear import LinearQNN
 from ..dataset import Dataset, as_dataset
-from ..training.monitor import Progress
+from ..training.monitor import LossBar
 from . import evidence as junta_evidence
 from .screening import screen
 from .search import NetworkSearch, every_z_string, one_per_qubit, refine
-from .tables import Subset, Tables, cells_of
+from .tables import Tables, cells_of
 
 # A network's cost grows as 4^k, and with the width that it must search.
 _MAX_K, _MAX_REFINED_K, _MAX_UNSCREENED_K = 12, 8, 6
@@ -154,7 +155,7 @@ def learn_junta(
             bits, runs = refine(tables, bits, embedding, seed), 1
         selected_by = "screening" if bits == screened else "network"
     else:
-        with closing(Progress(progress, None, "network")) as bar:
+        with closing(LossBar(progress, None, "network")) as bar:
             search = NetworkSearch(embedding, seed, restarts, n_jobs, bar)
             if k is None:
                 k, errors = _pick_k(data, lambda part: search.each_size(part, largest), 1, seed)
@@ -205,7 +206,7 @@ def _largest_k(k: int | None, max_k: int | None, num_bits: int, screening: bool)
 
 
 def _pick_k(
-    data: Dataset, select: Callable[[Tables], list[Subset]], max_folds: int, seed: int
+    data: Dataset, select: Callable[[Tables], list[Term]], max_folds: int, seed: int
 ) -> tuple[int, dict[int, float]]:
     """Return the smallest k whose held-out error is within two standard errors of the lowest.
 
@@ -240,9 +241,7 @@ def _first_junta(tables: Tables, k: int, errors: dict[int, float], seed: int) ->
     return k
 
 
-def _frozen_model(
-    bits: Subset, num_inputs: int, num_outputs: int, embedding: Embedding
-) -> LinearQNN:
+def _frozen_model(bits: Term, num_inputs: int, num_outputs: int, embedding: Embedding) -> LinearQNN:
     """Return the model whose weights are the Fourier coefficients on ``bits``."""
     columns = one_per_qubit(embedding, bits)
     return LinearQNN(

@@ -5,23 +5,24 @@ from functools import partial
 import numpy as np
 
 from ..._utils.arrays import Floats
+from ...fourier.terms import Term
 from ..growth.parity_search import strong_terms
-from .tables import Subset, Tables
+from .tables import Tables
 
 _LONG_SCAN_BUDGET, _LONG_SCAN_ROWS = 200_000_000, 100
 _LEAD_IN_STANDARD_ERRORS = 6.5  # noise reaches about 5.5 in a scan of the usual length
 
 
-def screen(tables: Tables, max_k: int, seed: int) -> list[Subset]:
+def screen(tables: Tables, max_k: int, seed: int) -> list[Term]:
     """Return the best set found of each size from 0 to ``max_k``.
 
     Each set grows by single bits, and by whole terms of its residual, which is what finds a
     parity: none of its bits tells anything alone.
     """
-    best: list[Subset] = [()] * (max_k + 1)
+    best: list[Term] = [()] * (max_k + 1)
     errors = [np.inf] * (max_k + 1)
 
-    def offer(bits: Subset) -> None:
+    def offer(bits: Term) -> None:
         if len(bits) <= max_k and (error := tables.error(bits)) < errors[len(bits)]:
             best[len(bits)], errors[len(bits)] = bits, error
 
@@ -40,7 +41,7 @@ def screen(tables: Tables, max_k: int, seed: int) -> list[Subset]:
     return best
 
 
-def residual_terms(tables: Tables, bits: Subset, max_degree: int, seed: int) -> list[Subset]:
+def residual_terms(tables: Tables, bits: Term, max_degree: int, seed: int) -> list[Term]:
     """Return the strongest Fourier terms of what ``bits`` leave unexplained.
 
     If there is no lead at all, the answer can only be a long parity, so a far longer scan follows.
@@ -56,21 +57,21 @@ def residual_terms(tables: Tables, bits: Subset, max_degree: int, seed: int) -> 
     return [term for terms in found for term in terms]
 
 
-def _has_lead(terms: dict[Subset, float], column: Floats) -> bool:
+def _has_lead(terms: dict[Term, float], column: Floats) -> bool:
     strongest = max(map(abs, terms.values()))
     return bool(strongest * len(column) > _LEAD_IN_STANDARD_ERRORS * np.linalg.norm(column))
 
 
-def without_each(bits: Subset) -> list[Subset]:
+def without_each(bits: Term) -> list[Term]:
     """Return the sets that lack one of ``bits``, in order."""
     return [bits[:index] + bits[index + 1 :] for index in range(len(bits))]
 
 
-def _joined(bits: Subset, more: Subset) -> Subset:
+def _joined(bits: Term, more: Term) -> Term:
     return tuple(sorted({*bits, *more}))
 
 
-def _after_exchanges(tables: Tables, bits: Subset) -> Subset:
+def _after_exchanges(tables: Tables, bits: Term) -> Term:
     """Exchange one bit for another for as long as that lowers the error."""
     while True:
         kept = without_each(bits)

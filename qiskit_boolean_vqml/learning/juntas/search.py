@@ -10,14 +10,15 @@ from scipy.optimize import linear_sum_assignment
 
 from ..._utils.arrays import Floats
 from ..._utils.paulis import pauli_list, z_strings
+from ...fourier.terms import Term
 from ...library import Embedding
 from ...networks.junta import JuntaQNN
 from ...networks.observables import TrainableObservable
-from ..training.monitor import Progress
+from ..training.monitor import LossBar
 from ..training.train import train
 from .evidence import chance_of_idle_bits, verdict
 from .screening import without_each
-from .tables import Subset, Tables
+from .tables import Tables
 
 _RIVALS = 2
 _SCREENED_START_ANGLE = 0.5
@@ -31,12 +32,12 @@ def every_z_string(num_qubits: int, num_outputs: int) -> TrainableObservable:
     return TrainableObservable(pauli_list(z_strings(num_qubits)), num_outputs)
 
 
-def one_per_qubit(embedding: Embedding, bits: Subset) -> list[int]:
+def one_per_qubit(embedding: Embedding, bits: Term) -> list[int]:
     """Return the columns that fill each qubit with one of ``bits``."""
     return [bit for bit in bits for _ in range(embedding.bits_per_qubit)]
 
 
-def refine(tables: Tables, bits: Subset, embedding: Embedding, seed: int) -> Subset:
+def refine(tables: Tables, bits: Term, embedding: Embedding, seed: int) -> Term:
     """Train a network over screened bits and their closest rivals, starting near those bits."""
     closeness = np.min([tables.errors_with_one_more(kept) for kept in without_each(bits)], axis=0)
     rivals = [bit for bit in np.argsort(closeness, kind="stable").tolist() if bit not in bits]
@@ -70,11 +71,11 @@ class NetworkSearch:
     seed: int
     restarts: int
     n_jobs: int | None
-    progress: Progress
-    best: dict[int, Subset] = field(default_factory=dict)
+    progress: LossBar
+    best: dict[int, Term] = field(default_factory=dict)
     runs: int = 0
 
-    def each_size(self, tables: Tables, max_k: int) -> list[Subset]:
+    def each_size(self, tables: Tables, max_k: int) -> list[Term]:
         """Return the best sets of one, two, ... bits, until one leaves nothing to explain."""
         for k in range(1, max_k + 1):
             if self.one_size(tables, k):
@@ -83,7 +84,7 @@ class NetworkSearch:
 
     def one_size(self, tables: Tables, k: int) -> bool:
         """Restart until a selection settles, and return whether the data is a junta on it."""
-        found: list[Subset] = []
+        found: list[Term] = []
         for bits in self._selections(tables, k):
             found.append(bits)
             self.best[k] = min(found, key=tables.error)
@@ -97,7 +98,7 @@ class NetworkSearch:
                 break
         return False
 
-    def _selections(self, tables: Tables, k: int) -> Iterator[Subset]:
+    def _selections(self, tables: Tables, k: int) -> Iterator[Term]:
         """Yield each restart's bits in order, running as many at once as there are workers."""
         per_qubit = self.embedding.bits_per_qubit
         width = max(self.embedding.num_qubits(tables.num_bits), k + 1)
@@ -111,7 +112,7 @@ class NetworkSearch:
             )
 
 
-def _restart(qnn: JuntaQNN, tables: Tables, seed: int, restart: int) -> Subset:
+def _restart(qnn: JuntaQNN, tables: Tables, seed: int, restart: int) -> Term:
     rng = np.random.default_rng([seed, 1 + restart])
     # Bits of one QRAC qubit cannot interact, so each restart deals the columns anew.
     decks = [rng.permutation(tables.num_bits) for _ in range(-(-len(qnn.bits) // tables.num_bits))]
@@ -123,7 +124,7 @@ def _targets(tables: Tables) -> Floats:
     return tables.main_directions(tables.centred)
 
 
-def _select(qnn: JuntaQNN, tables: Tables, start: Floats, steps: int) -> Subset:
+def _select(qnn: JuntaQNN, tables: Tables, start: Floats, steps: int) -> Term:
     """Train, round the network, and take the best bit from each selected qubit."""
     weights = train(
         qnn,
@@ -148,6 +149,6 @@ def _select(qnn: JuntaQNN, tables: Tables, start: Floats, steps: int) -> Subset:
     return min(sorted(choices), key=tables.error)
 
 
-def _filled(bits: Subset, k: int) -> Subset:
+def _filled(bits: Term, k: int) -> Term:
     """Return k distinct bits, even if a column that sits on two qubits was chosen twice."""
     return tuple(sorted(list(dict.fromkeys((*bits, *range(k))))[:k]))

@@ -1,15 +1,12 @@
 """The best function of a few bits is a table of means. Fit such tables and compare them."""
 
-from typing import TypeAlias
-
 import numpy as np
 
 from ..._utils.arrays import Bits, Floats, Indices
 from ..._utils.bits import row_numbers
 from ..._utils.compiled.jit import kernel
+from ...fourier.terms import Term
 from ..dataset import Dataset
-
-Subset: TypeAlias = tuple[int, ...]
 
 _MAIN_DIRECTIONS = 4
 
@@ -42,11 +39,11 @@ class Tables:
         """Return the weighted mean over rows of the sum of squares over columns."""
         return float((self.sample_weight[:, None] * values**2).sum())
 
-    def cells(self, bits: Subset) -> Indices:
+    def cells(self, bits: Term) -> Indices:
         """Return each row's place in the truth table of ``bits``."""
         return cells_of(self.rows, bits)
 
-    def table(self, bits: Subset) -> Floats:
+    def table(self, bits: Term) -> Floats:
         """Return the mean targets of each cell, as (cells, outputs).
 
         A cell with no rows takes the mean of its filled neighbours, which differ in one bit.
@@ -61,24 +58,24 @@ class Tables:
             known[~known] = counts[:, 0] > 0
         return table
 
-    def residuals(self, bits: Subset) -> Floats:
+    def residuals(self, bits: Term) -> Floats:
         """Return what the table of ``bits`` leaves of ``centred``."""
         cells = self.cells(bits)
         totals = _totals(cells, 2 ** len(bits), self.sample_weight, self.centred)
         residuals = self.centred - ratio_or_zero(totals[:, 1:], totals[:, :1])[cells]
         return np.where(np.abs(residuals) < 1e-9, 0.0, residuals)
 
-    def unexplained(self, bits: Subset) -> tuple[float, int]:
+    def unexplained(self, bits: Term) -> tuple[float, int]:
         """Return the share of the variance that ``bits`` leave, and how many cells have rows."""
         totals = _totals(self.cells(bits), 2 ** len(bits), self.sample_weight, self.centred)
         explained = ratio_or_zero(totals[:, 1:] ** 2, totals[:, :1]).sum()
         return max(0.0, 1 - float(explained)), int(np.count_nonzero(totals[:, 0]))
 
-    def error(self, bits: Subset) -> float:
+    def error(self, bits: Term) -> float:
         """Return the error to expect on new rows, by generalised cross-validation."""
         return float(self._error(*self.unexplained(bits)))
 
-    def errors_with_one_more(self, bits: Subset) -> Floats:
+    def errors_with_one_more(self, bits: Term) -> Floats:
         """Return ``error`` of ``bits`` plus each other bit in turn, in one pass over the rows."""
         sums = sums_by_bit(self.rows, self.cells(bits), 2 ** len(bits), self._summands)
         ones, totals = sums[:, :, :-1], sums[:, :, -1:]
@@ -104,7 +101,7 @@ class Tables:
         return (unexplained + 1 / self.size) / (1 - np.asarray(filled) / count) ** 2
 
 
-def cells_of(rows: Bits, bits: Subset) -> Indices:
+def cells_of(rows: Bits, bits: Term) -> Indices:
     """Return each row's place in the truth table of ``bits``."""
     return row_numbers(rows[:, list(bits)])
 

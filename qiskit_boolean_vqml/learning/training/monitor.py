@@ -18,7 +18,7 @@ class StopTraining(Exception):
     """Leaves any optimizer's loop. Its argument is the reason."""
 
 
-class Progress:
+class LossBar:
     """A bar on standard error. With ``show=None`` it appears on long runs in a terminal."""
 
     def __init__(self, show: bool | None, total: int | None, unit: str) -> None:
@@ -67,7 +67,7 @@ class Monitor:
         validate: Callable[[Floats], float] | None = None,
         patience: int = 1,
         callback: Callback | None = None,
-        progress: Progress | None = None,
+        progress: LossBar | None = None,
     ) -> None:
         self.history: list[float] = []
         self.validation_history: list[float] = []
@@ -75,7 +75,7 @@ class Monitor:
         self.latest = start
         self._max_iter = math.inf if max_iter is None else max_iter
         self._epoch, self._validate, self.patience = epoch, validate, patience
-        self._callback, self._progress = callback, progress or Progress(False, None, "step")
+        self._callback, self._progress = callback, progress or LossBar(False, None, "step")
         self._lowest = math.inf
         self._checks_at_lowest = 0
 

@@ -16,7 +16,7 @@ from ...networks.base import QNN
 from ..dataset import Dataset
 from .cost import TrainingCost
 from .external_optimizers import is_spsa, minimize_with
-from .monitor import Callback, Monitor, Progress, StopTraining
+from .monitor import Callback, LossBar, Monitor, StopTraining
 from .natural import natural_gradient
 from .optimizers import adam, lbfgs
 from .warm_start import WarmStart, refit
@@ -72,7 +72,7 @@ class Job:
     frozen: np.ndarray
     learning_rate: float | None
 
-    def run(self, restart: int, progress: Progress | None = None) -> TrainingResult:
+    def run(self, restart: int, progress: LossBar | None = None) -> TrainingResult:
         """Train from one start. An exception leaves with the result so far."""
         qnn, rng = self.qnn, np.random.default_rng([self.seed, 1 + restart])
         units = np.where(qnn.observable_mask, self._coefficient_size(), 1.0)
@@ -197,9 +197,9 @@ def run_restarts(job: Job, show: bool | None, n_jobs: int | None) -> TrainingRes
     can_leave = job.restarts > 1 and job.callback is None and job.qnn.execution.is_engine
     in_parallel = can_leave and joblib.effective_n_jobs(n_jobs) > 1
     if in_parallel:
-        progress = Progress(show, job.restarts, "restart")
+        progress = LossBar(show, job.restarts, "restart")
     else:
-        progress = Progress(show, job.max_iter and job.max_iter * job.restarts, "step")
+        progress = LossBar(show, job.max_iter and job.max_iter * job.restarts, "step")
     results: dict[int, TrainingResult] = {}
     try:
         if in_parallel:
@@ -221,7 +221,7 @@ def run_restarts(job: Job, show: bool | None, n_jobs: int | None) -> TrainingRes
 
 
 def _run_in_parallel(
-    job: Job, n_jobs: int | None, progress: Progress, results: dict[int, TrainingResult]
+    job: Job, n_jobs: int | None, progress: LossBar, results: dict[int, TrainingResult]
 ) -> None:
     """Fill ``results`` as restarts finish.
 
