@@ -104,7 +104,8 @@ def _in_tiers(copies: Copies, wanted: Floats) -> list[PackedJob]:
     left: Indices = np.arange(len(copies))
     jobs = []
     while len(left):
-        size = _twirled(copies, max(wanted[left].mean() / _MEAN_REPEATS, wanted[left].min() / 2))
+        even_size = max(wanted[left].mean() / _MEAN_REPEATS, wanted[left].min() / 2)
+        size = _twirled(copies, max(even_size, copies.min_shots(wanted[left].max())))
         is_small = wanted[left] < 0.7 * size
         waste = (size - wanted[left[is_small]]) @ copies.seconds[left[is_small]]
         if waste <= tolerated or is_small.all():

@@ -72,8 +72,9 @@ class Work:
             context = text_of[experiment] + f"{name},{fold}".encode() + noise
             self._digests += experiment.digests(context, copies).tolist()
 
-    def ask(self, asked: Counter[int]) -> list[int]:
+    def ask(self, asked: Counter[int | str]) -> list[int]:
         """Return each copy's key: its digest, with how often that has been ``asked`` before."""
+        asked.update(self.claimed_keys())
         keys = []
         for digest in self._digests:
             count = asked.get(digest, 0)
@@ -81,8 +82,9 @@ class Work:
             keys.append((digest + count * _REPEAT_STEP) % 2**64)
         return keys
 
-    def take_back(self, asked: Counter[int], keys: list[int]) -> None:
+    def take_back(self, asked: Counter[int | str], keys: list[int]) -> None:
         """Undo `ask`, except where a later call has taken the next count."""
+        asked.subtract(self.claimed_keys())
         for digest, key in zip(self._digests[::-1], keys[::-1], strict=False):
             asked[digest] -= (digest + (asked[digest] - 1) * _REPEAT_STEP) % 2**64 == key
 
@@ -107,8 +109,6 @@ class Work:
                     measurement.add_reported(index, part)
         for key in keys:
             del journal.results[key]
-        for name in self.claimed_keys():
-            del journal.values[name]
         return measurement
 
     def _sources(self, task: int, journal: Journal, keys: list[int]) -> Iterator[Source]:

@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from qiskit.providers import BackendV2
@@ -22,6 +23,8 @@ _REQUESTS_PER_RETRY, _LONGEST_PAUSE = 7, 60
 _HEALTHY_WAIT = 300
 # The service's own faults have codes from here up; lower ones blame the job.
 _FIRST_INTERNAL_CODE = 9000
+# A session that ends before this share of its time was stopped by someone, or by a cost limit.
+_NEARLY_ALL = 0.9
 # When each account last created jobs. A service cannot be hashed, so its identity is the key.
 _CREATED: dict[int, deque[float]] = {}
 
@@ -116,17 +119,33 @@ class Connection:
         """Whether a session or batch takes no more jobs."""
         return mode is not None and self.persist(mode.status) in _ENDED_STATES
 
+    def has_expired(self, mode: Session | None) -> bool:
+        """Whether a session or batch has ended because its time ran out."""
+        return self.has_ended(mode) and (self._time_used(mode) or 0) > _NEARLY_ALL
+
+    def _time_used(self, mode: Any) -> float | None:
+        """Return the share of its ``max_time`` that has passed, or None if it never started."""
+        details = self.persist(mode.details)
+        if not (details["started_at"] and details["max_time"]):
+            return None
+        end = details["closed_at"] or datetime.now(UTC).isoformat()
+        elapsed = datetime.fromisoformat(end) - datetime.fromisoformat(details["started_at"])
+        return float(elapsed.total_seconds() / details["max_time"])
+
     def renew(self, mode: Session | None) -> None:
         """Replace a session or batch that has ended, unless that has been done.
 
         Raises:
-            SessionExpiredError: If it is the caller's, or may not be replaced again.
+            SessionExpiredError: If it is the caller's, was stopped, or may not be replaced again.
         """
         if mode is None or mode is not self.mode:
             return
         self.check_open()
-        if self._renewals < 1:
-            remedy = "Raise max_time or max_renewals" if self._owns_mode else "Open a new one"
+        # The service closes one that is left unused, so that is no sign of being stopped.
+        is_stopped = (used := self._time_used(mode)) is not None and used <= _NEARLY_ALL
+        if is_stopped or self._renewals < 1:
+            is_capped = self._owns_mode and not is_stopped
+            remedy = "Raise max_time or max_renewals" if is_capped else "Open a new one"
             raise SessionExpiredError(
                 f"The {type(mode).__name__.lower()} has closed or reached its max_time, and work "
                 f"is left. {remedy}; with a journal, a rerun keeps the finished work."
@@ -166,8 +185,17 @@ def http_status(error: BaseException | None) -> int | None:
     """Return the status behind an error, or -1 if no answer came, or None if no request failed."""
     while error is not None:  # Runtime raises errors of its own while handling these
         if isinstance(error, RequestsApiError | OSError):
-            return getattr(error, "status_code", -1)
+            return getattr(getattr(error, "response", error), "status_code", -1)
         error = error.__context__ if isinstance(error, IBMError) else None
+    return None
+
+
+def billed_seconds(job: RuntimeJobV2 | None) -> float | None:
+    """Return the QPU time that the service counted for a job, or None until it has counted."""
+    with suppress(Exception):  # the work matters more
+        usage = job.metrics()["usage"]  # type: ignore[union-attr]
+        if usage["status"] != "pending":
+            return float(usage["qpu_charge_time_seconds"])
     return None
 
 

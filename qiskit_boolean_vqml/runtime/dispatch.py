@@ -5,7 +5,7 @@ import time
 import uuid
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,14 @@ from qiskit_ibm_runtime.exceptions import (
 from tqdm import tqdm
 
 from . import format_1
-from .connection import SERVICE_ERRORS, Connection, SessionExpiredError, http_status, may_pass
+from .connection import (
+    SERVICE_ERRORS,
+    Connection,
+    SessionExpiredError,
+    billed_seconds,
+    http_status,
+    may_pass,
+)
 from .cost import Budget, BudgetExceededError, Cost, describe
 from .journal import Journal
 from .packed_jobs import PackedJob, total_cost
@@ -29,7 +36,7 @@ from .samplers import LocalSampler, PackedPub, join_lanes, split_lanes
 _JOB_ERRORS = (RuntimeJobFailureError, RuntimeInvalidStateError, RuntimeJobMaxTimeoutError)
 # A job is stopped if it runs for twice its estimate and this many seconds more,
 _SPARE_SECONDS = 10
-# or for this many times what is left of its call's seconds.
+# or for this many times what is left of its call's seconds. `max_seconds` must leave that room.
 _OVERRUN = 1.25
 
 
@@ -77,6 +84,7 @@ class Dispatcher:
     progress: bool | None
     usage: Cost = field(default_factory=Cost)
     _sent: dict[str, _Sent] = field(default_factory=dict)
+    _estimated: dict[str, float] = field(default_factory=dict)  # the seconds that `usage` holds
 
     def sort(self, keys: list[int]) -> tuple[list[str], np.ndarray]:
         """Return the open jobs that hold some of the copies, and a mask of those yet to send."""
@@ -148,30 +156,49 @@ class Dispatcher:
                     and job.status() in ("INITIALIZING", "QUEUED")
                 ):
                     job.cancel()
-                    self._write_off(tag, has_run=False)
+                    self._write_off(tag, 0)
 
     def _submit_all(self, call: Call, failures: int) -> None:
         if not (jobs := call.plan.jobs(self.sort(call.keys)[1])):
             return
         self.connection.check_open()
-        needed = total_cost(jobs)
-        for budget, spent in ((self.budget, self.journal.spent), (call.budget, call.spent)):
-            if limit := budget.passed_by(spent + needed):
-                remedy = (
-                    "Raise that limit, or ask for less precision"
-                    if budget is self.budget
-                    else "Repeat the call with the same budget, as another would plan other work"
-                )
-                raise BudgetExceededError(
-                    f"This work needs {describe(needed)}, and {describe(spent)} are spent, which "
-                    f"passes {limit}, so it was not submitted. {remedy}; with a journal, a rerun "
-                    "keeps the finished work.",
-                    needed,
-                )
+        self._check_budgets(call, total_cost(jobs))
         with self._bar("Submitting", len(jobs)) as bar:
             for job in jobs:
                 self._submit(call, job, failures)
                 bar.update()
+
+    def _check_budgets(self, call: Call, needed: Cost) -> None:
+        can_be_stopped = self.connection.service is not None and self.budget.seconds is not None
+        for tag, (job_id, estimate) in [*self.journal.unbilled.items()] if can_be_stopped else ():
+            with suppress(*SERVICE_ERRORS):
+                if (seconds := self._charge(tag, self.connection.find(tag, job_id))) is not None:
+                    self.journal.record_usage(tag, seconds or estimate)
+        spare = Cost(seconds=can_be_stopped * (_OVERRUN - 1) * needed.seconds)
+        raise_it = "Raise that limit, or ask for less"
+        for budget, spent, more, remedy in (
+            (self.budget, self.journal.spent, Cost(), raise_it),
+            (
+                self.budget,
+                self.journal.spent,
+                spare,
+                "A job needs a quarter more than its estimate to spare, since one that the limit "
+                f"stops is billed and gives nothing. {raise_it}",
+            ),
+            (
+                call.budget,
+                call.spent,
+                Cost(),
+                "Repeat the call with the same budget, as another would plan other work",
+            ),
+        ):
+            if limit := budget.passed_by(spent + needed + more):
+                raise BudgetExceededError(
+                    f"This work needs {describe(needed + more)}, and {describe(spent)} are spent, "
+                    f"which passes {limit}, so it was not submitted. {remedy}; with a journal, a "
+                    "rerun keeps the finished work.",
+                    needed + more,
+                )
 
     def _submit(self, call: Call, packed: PackedJob, failures: int) -> None:
         pubs, held = packed.pubs()
@@ -190,7 +217,8 @@ class Dispatcher:
             return
         if call.budget.seconds is not None:  # a job that is cut short is billed and gives nothing
             left = min(left, _OVERRUN * (call.budget.seconds - call.spent.seconds))
-        seconds = math.ceil(min(2 * packed.cost.seconds + _SPARE_SECONDS, left))
+        usual = settings.max_execution_time or 2 * packed.cost.seconds + _SPARE_SECONDS
+        seconds = math.ceil(min(usual, left))
         options = settings.sampler_options(packed.shots, twirls, tag, seconds)
         job, attempt = None, 0
         while job is None:
@@ -201,7 +229,7 @@ class Dispatcher:
                 job, attempt = self._after_failed_submit(tag, error, attempt), attempt + 1
         self.usage += packed.cost
         call.spent += packed.cost
-        self._sent[tag] = _Sent(job, mode, packed.cost)
+        self._sent[tag], self._estimated[tag] = _Sent(job, mode, packed.cost), packed.cost.seconds
         self.journal.record_job(tag, job.job_id())
         call.waiting.append((tag, failures))
 
@@ -251,13 +279,13 @@ class Dispatcher:
                 return
             self._sent[tag] = _Sent(job)
         if persist(self._sent[tag].job.status) in ("ERROR", "CANCELLED"):
-            self._write_off(tag, has_run=True)
+            self._write_off(tag, self._charge(tag, self._sent[tag].job))
 
     def _await(self, tag: str, deadline: float | None) -> _Failure | None:
         """Record how a job ends, and return its failure if it had one."""
         if tag not in self.journal.open:
             return None
-        job, mode, cost = self._sent[tag]
+        job, mode, _ = self._sent[tag]
         deleted = RuntimeJobFailureError("The service has deleted the job's result.")
 
         def outcome() -> Any:
@@ -280,41 +308,34 @@ class Dispatcher:
                 self.journal.record_values(tag, values)
             else:
                 bits = split_lanes(result, intent["layout"], intent["shots"])
-                self.journal.record_bits(tag, bits, self._charge(tag))
+                self.journal.record_bits(tag, bits, self._charge(tag, job) or None)
             del self._sent[tag]
             return None
         # The service cancels or fails the jobs that are queued when their session ends.
-        is_timeout = isinstance(result, RuntimeJobMaxTimeoutError)
-        is_expiry = not is_timeout and result is not deleted and self.connection.has_ended(mode)
-        refund = self._write_off(tag, has_run=not is_expiry)
-        if not is_expiry:
-            return _Failure(result, may_pass(result))
+        seconds = self._charge(tag, job)
+        has_run = seconds or result is deleted or isinstance(result, RuntimeJobMaxTimeoutError)
+        if has_run or not self.connection.has_expired(mode):
+            return _Failure(result, may_pass(result), self._write_off(tag, seconds))
+        refund = self._write_off(tag, 0)
         try:
             self.connection.renew(mode)
         except RuntimeError as error:
             return _Failure(error, False)
-        return _Failure(result, True, refund if cost else Cost())
+        return _Failure(result, True, refund)
 
-    def _charge(self, tag: str) -> float | None:
+    def _charge(self, tag: str, job: Any) -> float | None:
         """Return the seconds that the service counted for a job, and use them for the estimate."""
-        job, _, cost = self._sent[tag]
-        seconds = None
-        with suppress(Exception):  # the result matters more
-            seconds = float(job.usage()) or None
-        if cost and seconds:
-            self.usage += Cost(seconds=seconds - cost.seconds)
+        if (seconds := billed_seconds(job)) and tag in self._estimated:
+            self.usage += Cost(seconds=seconds - self._estimated.pop(tag))
         return seconds
 
-    def _write_off(self, tag: str, has_run: bool) -> Cost:
-        """Record that a job gives no result, and return minus what it then no longer costs."""
-        seconds, cost, refund = self._charge(tag), self._sent.pop(tag).cost, Cost()
-        has_run = has_run or seconds is not None
-        self.journal.record_loss(tag, reached_device=has_run, seconds=seconds)
-        if cost and not has_run:
-            refund = replace(
-                cost, circuits=-cost.circuits, jobs=0, shots=-cost.shots, seconds=-cost.seconds
-            )
-            self.usage += refund
+    def _write_off(self, tag: str, seconds: float | None) -> Cost:
+        """Record that a job gives no result. If it took no time, return minus its cost."""
+        cost = self._sent.pop(tag).cost
+        self.journal.record_loss(tag, reached_device=seconds != 0, seconds=seconds)
+        if cost is None or seconds != 0:
+            return Cost()
+        self.usage += (refund := Cost(-cost.circuits, 0, -cost.shots, -cost.seconds))
         return refund
 
     def _bar(self, description: str, total: int) -> tqdm:

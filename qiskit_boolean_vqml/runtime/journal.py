@@ -3,6 +3,7 @@
 import json
 import os
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -19,7 +20,8 @@ from .samplers import Layout, PackedPub
 
 FORMAT = 2
 _MAX_COUNT = 10**12
-_TYPES = ("seed", "job", "submitted", "counts", "failed", "unsent", "intent", "result")
+_TYPES = ("seed", "twin", "job", "submitted", "counts", "failed", "unsent", "usage")
+_FORMAT_1_TYPES = ("intent", "result")
 _NAME = "qiskit-boolean-vqml"
 _HEADER = json.dumps({"journal": _NAME, "format": FORMAT}).encode()
 
@@ -27,21 +29,31 @@ _HEADER = json.dumps({"journal": _NAME, "format": FORMAT}).encode()
 class Journal:
     """What is known of earlier jobs. With no path it lasts only as long as this object.
 
+    Args:
+        path: The file.
+        is_simulated: Whether this run's jobs are. Simulated and real spending are counted apart.
+
     Attributes:
         results: For each copy whose job has finished, that job's counts and its index there.
         values: The same for format 1: each Pauli's value, standard error and readout correction.
         open: The intent of each job, by tag, that has no recorded outcome.
         seeds: The seeds that runs have drawn, in order.
+        twins: By backend, the seed and calibration of each twin that was followed by a job.
+        unbilled: The identifier and estimated seconds of each ended job, until the service counts.
         spent: The shots and seconds of every job that may have reached the device.
     """
 
-    def __init__(self, path: str | os.PathLike[str] | None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None, is_simulated: bool = False) -> None:
         self.path = None if path is None else Path(path).expanduser().resolve()
         self.results: dict[int, tuple[Counts, int]] = {}
         self.values: dict[str, Floats] = {}
         self.open: dict[str, Record] = {}
         self.seeds: list[int] = []
+        self.twins: dict[str, list[Record]] = defaultdict(list)
+        self.unbilled: dict[str, tuple[str, float]] = {}
         self.spent = Cost()
+        self._is_simulated = is_simulated
+        self._new_twins: list[Record] = []
         self._offset = 0
         self._has_header = self._mid_line = False
         with self.locked():
@@ -72,6 +84,12 @@ class Journal:
         """Note a seed that this run drew."""
         self._write({"type": "seed", "seed": seed})
 
+    def record_twin(self, backend: str, seed: int, calibration: Record | None) -> None:
+        """Note a twin along with the next job. Until one is paid for, nothing hangs on it."""
+        if self.path is not None:
+            record = {"type": "twin", "backend": backend, "seed": seed, "calibration": calibration}
+            self._new_twins.append(record)
+
     def holders(self) -> dict[int, str]:
         """Return the tag of the open job that holds each copy."""
         return {key: tag for tag, intent in self.open.items() for key in _keys(intent)}
@@ -91,7 +109,10 @@ class Journal:
         layout: Layout,
     ) -> None:
         """Note a job before submitting it. Each of its circuits gets ``shots``."""
+        while self._new_twins:
+            self._write(self._new_twins.pop(0))
         record = {"type": "job", "tag": tag, "cost": asdict(cost), "shots": shots, "twirls": twirls}
+        record["simulated"] = self._is_simulated
         self._write(record | {"pubs": describe_pubs(pubs, keys), "layout": layout})
 
     def record_job(self, tag: str, job_id: str) -> None:
@@ -111,6 +132,10 @@ class Journal:
         """Note that a job will give no result. Error texts stay out: they can hold credentials."""
         kind = "failed" if reached_device else "unsent"
         self._write({"type": kind, "tag": tag, "seconds": seconds})
+
+    def record_usage(self, tag: str, seconds: float) -> None:
+        """Note the QPU time of a job that the service had not counted when it ended."""
+        self._write({"type": "usage", "tag": tag, "seconds": seconds})
 
     def _write(self, record: Record) -> None:
         if self.path is None:
@@ -173,6 +198,8 @@ class Journal:
         match record:
             case {"type": "seed", "seed": int(seed)} if seed >= 0:
                 self.seeds.append(seed)
+            case {"type": "twin", "backend": str(name), "seed": int(seed)} if seed >= 0:
+                self.twins[name].append(record)
             case {
                 "type": "intent" | "job" as kind,
                 "tag": str(tag),
@@ -183,7 +210,7 @@ class Journal:
             ):
                 seconds = _seconds(cost.setdefault("seconds", JOB_SECONDS + total * REP_DELAY))
                 self.open[tag] = record
-                self.spent += Cost(shots=total, seconds=seconds)
+                self._spend(record, Cost(shots=total, seconds=seconds))
             case {"type": "submitted", "tag": str(tag), "job_id": str(job_id)}:
                 self.open.get(tag, {})["job_id"] = job_id
             case {"type": "result", "tag": str(tag), "copies": dict(copies)}:
@@ -198,15 +225,27 @@ class Journal:
                 self._close(tag, record.get("seconds"))
             case {"type": "unsent", "tag": str(tag)}:
                 if tag in self.open:
-                    self.spent += Cost(shots=-self.open[tag]["cost"]["shots"])
+                    self._spend(self.open[tag], Cost(shots=-self.open[tag]["cost"]["shots"]))
                 self._close(tag, 0)
-            case {"type": kind} if kind in _TYPES:
+            case {"type": "usage", "tag": str(tag), "seconds": seconds}:
+                if tag in self.unbilled:
+                    self.spent += Cost(seconds=_seconds(seconds) - self.unbilled.pop(tag)[1])
+            case {"type": kind} if kind in _TYPES + _FORMAT_1_TYPES:
                 raise ValueError("a field is missing or out of range")
 
     def _close(self, tag: str, seconds: float | None) -> None:
         """Forget an intent, and put the seconds that it really took in place of its estimate."""
-        if (intent := self.open.pop(tag, None)) and seconds is not None:
-            self.spent += Cost(seconds=_seconds(seconds) - intent["cost"]["seconds"])
+        if (intent := self.open.pop(tag, None)) is None:
+            return
+        estimate = intent["cost"]["seconds"]
+        if seconds is not None:
+            self._spend(intent, Cost(seconds=_seconds(seconds) - estimate))
+        elif intent["type"] == "job" and "job_id" in intent and not self._is_simulated:
+            self.unbilled[tag] = intent["job_id"], estimate
+
+    def _spend(self, intent: Record, cost: Cost) -> None:
+        if intent.get("simulated", self._is_simulated) == self._is_simulated:
+            self.spent += cost
 
 
 def _seconds(value: float) -> float:

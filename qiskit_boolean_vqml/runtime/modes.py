@@ -10,7 +10,9 @@ from qiskit_ibm_runtime import Batch, Session
 
 from .._utils.checks import as_count
 from .cost import Budget
+from .journal import Journal
 from .packing_estimator import PackingEstimator
+from .samplers import is_simulated
 
 
 def runtime_batch(
@@ -61,7 +63,7 @@ def runtime_session(
 
     Args:
         backend: As for :func:`runtime_batch`.
-        max_time: The longest that the session may last; by default ``max_seconds``, if given.
+        max_time: The longest that the session may last; by default what ``max_seconds`` leaves.
         max_renewals: How often a session that has expired may be replaced. Each is billed.
         **settings: Passed to ``PackingEstimator``.
 
@@ -91,7 +93,8 @@ def _open(
     if isinstance(backend, BackendV2):
         most = Budget(None, settings.get("max_seconds"), "max_").seconds
         if kind is Session and max_time is None and most is not None:
-            max_time = max(1, int(most))  # all of a session's time is billed
+            spent = Journal(settings.get("journal"), is_simulated(backend)).spent
+            max_time = max(1, int(most - spent.seconds))  # all of a session's time is billed
         # It is not entered: that would capture the caller's other primitives too.
         mode = kind(backend, max_time=max_time)
     elif max_time is None and not max_renewals:

@@ -105,6 +105,11 @@ class Copies:
         longest = max((self.seconds / self.share).max(), 1e-9)
         return min(self.settings.limits.shots, int(_MAX_JOB_SECONDS / longest))
 
+    def min_shots(self, wanted: float) -> float:
+        """Return the fewest for a circuit with which a copy's repeats and calibration fit a job."""
+        calibration = self.settings.num_states * _MIN_CALIBRATION_SHOTS
+        return max(wanted, calibration) / max(1, self.settings.limits.circuits // 3)
+
     def noise_factors(self, experiment: int) -> list[float]:
         """Return what folding achieves for an experiment, at each factor that was asked for."""
         placement = self.tasks[self.numbers[experiment][0][0]].placement

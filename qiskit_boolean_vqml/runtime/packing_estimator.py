@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
@@ -18,6 +19,7 @@ from qiskit_ibm_runtime.options_models import EstimatorOptions
 from .._utils.arrays import Seed
 from .._utils.checks import as_count, fixed_seed
 from ..engine.frontend.noise import ModelNoise, TargetNoise
+from ..transpiler.calibration import calibration_of, with_calibration
 from ..transpiler.packing import Packer
 from .calls import Work
 from .connection import Connection
@@ -29,7 +31,7 @@ from .journal import Journal
 from .packed_jobs import total_cost
 from .packing_job import PackingJob, RunState
 from .pubs import PubRequests
-from .samplers import LocalSampler, errors_of, is_fake, noise_digest
+from .samplers import LocalSampler, is_fake, noise_digest
 from .settings import JobLimits, Settings, own_options
 from .twin import DeviceTwin
 from .workload import Goal, Request
@@ -138,11 +140,13 @@ class PackingEstimator(BaseEstimatorV2):
         budget = Budget(max_shots, max_seconds, "max_")
         Settings(connection.backend, self.options, precision, self._limits)
         sampler = LocalSampler(connection.backend)
-        self._dispatcher = Dispatcher(connection, sampler, Journal(journal), budget, progress)
+        self._dispatcher = Dispatcher(
+            connection, sampler, Journal(journal, sampler.is_free), budget, progress
+        )
         self._state = RunState(self._dispatcher)
         seed = self.options.simulator.seed_simulator if seed is None else seed
         self._rng = np.random.default_rng(seed)
-        self._seeds_drawn = 0
+        self._seeds_drawn = self._twins_made = 0
 
     @property
     def backend(self) -> BackendV2:
@@ -175,11 +179,27 @@ class PackingEstimator(BaseEstimatorV2):
         ``objective`` is the expected loss, shot noise included.
 
         Returns:
-            The twin, for the backend's newest calibration or its noise model as it is now.
+            The twin, for the backend's newest calibration or its noise model as it is now. A rerun
+            gets the twin that its journal holds, so that training leads to the same work again.
         """
         with self._state.exclusive():
             self._calibrate()
-            return DeviceTwin(self._new_model(), self.settings)
+            journal, name, packer = self._dispatcher.journal, self.backend.name, self._packer
+            newest = None if self._dispatcher.sampler.is_free else calibration_of(packer.target)
+            seed, recorded = fixed_seed(self._rng.spawn(1)[0]), journal.twins[name]
+            self._twins_made += 1
+            if self._twins_made > len(recorded):
+                journal.record_twin(name, seed, newest)
+                return DeviceTwin(self._new_model(packer), self.settings, seed)
+            record = recorded[self._twins_made - 1]
+            if newest and (earlier := record.get("calibration")) and earlier != newest:
+                warnings.warn(
+                    f"{name} has been recalibrated, but this twin repeats the one in the journal, "
+                    "so that a rerun pays for nothing again. For a new study, start a new journal.",
+                    stacklevel=2,
+                )
+                packer = self._packer_for(with_calibration(packer.target, earlier))
+            return DeviceTwin(self._new_model(packer), self.settings, record["seed"])
 
     def plan(self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None) -> Cost:
         """Return what ``run`` would submit now, without sending anything.
@@ -303,22 +323,26 @@ class PackingEstimator(BaseEstimatorV2):
         )
         noise = b"" if journal.path is None else noise_digest(backend)
         device = self.settings, self._packer, self._model, backend.name, noise
-        return Work(requests, budget, goal, *device, [*journal.values, *pending])
+        held = [key for key in (*journal.values, *pending) if not self._state.asked[key]]
+        return Work(requests, budget, goal, *device, held)
 
     def _calibrate(self) -> None:
         """Place circuits afresh if the backend's calibration or noise model has changed."""
         backend, target = self.backend, self._dispatcher.connection.latest_target()
         model = backend.options.noise_model if isinstance(backend, AerSimulator) else None
-        if (calibration := (errors_of(target), id(model), str(model))) != self._calibration:
-            self._packer = self._new_packer(target, *_room(backend, target, self._max_copies))
-            self._model = cache(self._new_model)
+        if (calibration := (calibration_of(target), id(model), str(model))) != self._calibration:
+            self._packer = self._packer_for(target)
+            self._model = cache(partial(self._new_model, self._packer))
             self._calibration, self._dispatcher.sampler = calibration, LocalSampler(backend)
 
-    def _new_model(self) -> DeviceModel:
+    def _packer_for(self, target: Target) -> Packer:
+        return self._new_packer(target, *_room(self.backend, target, self._max_copies))
+
+    def _new_model(self, packer: Packer) -> DeviceModel:
         if not isinstance(self.backend, AerSimulator):
-            return DeviceModel(self._packer, TargetNoise(self._packer.target))
+            return DeviceModel(packer, TargetNoise(packer.target))
         model = self.backend.options.noise_model
-        return DeviceModel(self._packer, None if model is None else ModelNoise(model))
+        return DeviceModel(packer, None if model is None else ModelNoise(model))
 
 
 def _room(backend: BackendV2, target: Target, max_copies: int | None) -> tuple[int, int, bool]:

@@ -18,10 +18,10 @@ from .estimates import Measurement
 
 @dataclass
 class RunState:
-    """What the calls of one estimator share. ``asked`` counts the requests for each digest."""
+    """What the calls of one estimator share. ``asked`` counts the requests for each result."""
 
     dispatcher: Dispatcher
-    asked: Counter[int] = field(default_factory=Counter)
+    asked: Counter[int | str] = field(default_factory=Counter)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     @contextmanager
@@ -42,6 +42,7 @@ class PackingJob(BasePrimitiveJob[Any, JobStatus]):
     ) -> None:
         super().__init__(str(uuid.uuid4()))
         self._state, self._work, self._call, self._finish = state, work, call, finish
+        self._measurement: Measurement | None = None
         self._result: Any = None
         self._status = JobStatus.INITIALIZING
         with self._attempt():
@@ -57,12 +58,14 @@ class PackingJob(BasePrimitiveJob[Any, JobStatus]):
         """
         if self._status is JobStatus.CANCELLED:
             raise JobError("The job was cancelled.")
-        if self._result is None:
+        if self._measurement is None:
             with self._attempt():
                 self._state.dispatcher.finish(self._call, timeout)
                 journal = self._state.dispatcher.journal
-                self._result = self._finish(self._work.collect(journal, self._call.keys))
+                self._measurement = self._work.collect(journal, self._call.keys)
                 self._status = JobStatus.DONE
+        if self._result is None:
+            self._result = self._finish(self._measurement)
         return self._result
 
     def status(self) -> JobStatus:
@@ -91,7 +94,7 @@ class PackingJob(BasePrimitiveJob[Any, JobStatus]):
 
     def cancel(self) -> None:
         """Cancel the Runtime jobs that have not ended."""
-        if self._result is None:
+        if self._measurement is None:
             self._status = JobStatus.CANCELLED
             self._state.dispatcher.cancel(self._call)
 

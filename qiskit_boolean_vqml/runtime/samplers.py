@@ -22,6 +22,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from .._utils.arrays import Bits, Floats, Indices
 from ..engine.sampler import FastSampler
+from ..transpiler.calibration import calibration_of
 from ..transpiler.packing import Placement
 
 # For each pub: the sampler pub that holds it, its range of slots there, and its rows.
@@ -93,20 +94,15 @@ def is_fake(backend: BackendV2) -> bool:
     return isinstance(backend, FakeBackendV2 | GenericBackendV2)
 
 
-def errors_of(target: Target) -> list[tuple]:
-    """List a target's calibration, to tell when it has changed."""
-    times = [(qubit.t1, qubit.t2) for qubit in target.qubit_properties or () if qubit]
-    return times + [
-        (name, qubits, reported and (reported.error, reported.duration))
-        for name in sorted(target)
-        for qubits, reported in target[name].items()
-    ]
+def is_simulated(backend: BackendV2) -> bool:
+    """Whether a backend is known to cost nothing."""
+    return isinstance(backend, AerSimulator) or is_fake(backend)
 
 
 def noise_digest(backend: BackendV2) -> bytes:
     """Tell apart simulators of one name. A device stays itself when it is recalibrated."""
     if isinstance(backend, GenericBackendV2):
-        return hashlib.sha256(repr(errors_of(backend.target)).encode()).digest()
+        return hashlib.sha256(repr(calibration_of(backend.target)).encode()).digest()
     if not isinstance(backend, AerSimulator) or backend.options.noise_model is None:
         return b""
     errors = backend.options.noise_model.to_dict(serializable=True)["errors"]
@@ -123,7 +119,7 @@ class LocalSampler:
 
     def __init__(self, backend: BackendV2) -> None:
         self._backend = backend
-        self.is_free = isinstance(backend, AerSimulator) or is_fake(backend)
+        self.is_free = is_simulated(backend)
 
     def __call__(self, pubs: Sequence[PackedPub], shots: int, seed: int) -> list[Bits]:
         rng = np.random.default_rng(seed)

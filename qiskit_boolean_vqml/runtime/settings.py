@@ -53,6 +53,7 @@ class Settings:
         folds: The noise factors at which each circuit runs.
         extrapolators: The fits to try, in order.
         idle_seconds: The time between two shots.
+        max_execution_time: The user's own limit on each job's seconds, if any.
     """
 
     def __init__(
@@ -85,6 +86,9 @@ class Settings:
         delay = getattr(backend, "default_rep_delay", REP_DELAY) if delay is None else delay
         resets = backend.target.get("reset", {}).values() if options.execution.init_qubits else ()
         self.idle_seconds = delay + max((r.duration or 0 for r in resets if r), default=0)
+        self.max_execution_time = (
+            options.max_execution_time or options.environment.max_execution_time
+        )
         self.shots(None)
 
     def shots(self, precision: float | None) -> int:
@@ -133,5 +137,5 @@ class Settings:
         chosen["twirling"].update(
             num_randomizations=twirls, shots_per_randomization=shots // twirls
         )
-        limit = options.max_execution_time or options.environment.max_execution_time
-        return SamplerOptions(**chosen, max_execution_time=limit or seconds)
+        chosen["environment"].pop("max_execution_time", None)
+        return SamplerOptions(**chosen, max_execution_time=seconds)

@@ -37,8 +37,8 @@ class DeviceTwin(FastEstimator):
 
     takes_requests = True
 
-    def __init__(self, model: DeviceModel, settings: Settings) -> None:
-        super().__init__()
+    def __init__(self, model: DeviceModel, settings: Settings, seed: int) -> None:
+        super().__init__(seed=seed)
         self.model, self.settings = model, settings
 
     def run(

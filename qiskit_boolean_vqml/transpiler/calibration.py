@@ -3,11 +3,13 @@
 from collections import defaultdict
 from functools import cached_property
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 import rustworkx as rx
 from qiskit.circuit import Gate
-from qiskit.transpiler import Target
+from qiskit.providers import QubitProperties
+from qiskit.transpiler import InstructionProperties, Target
 
 from .._utils.arrays import Floats, Indices
 
@@ -65,6 +67,36 @@ class Calibration:
         wiring.add_nodes_from(range(self.num_qubits))
         wiring.add_edges_from_no_data([p for pair in self._wires for p in permutations(pair)])
         return rx.distance_matrix(wiring, null_value=np.inf) <= gap
+
+
+def calibration_of(target: Target) -> dict[str, Any]:
+    """Return a target's coherence times, and each instruction's durations and errors, for JSON."""
+    return {
+        "qubits": [[qubit.t1, qubit.t2] for qubit in target.qubit_properties or () if qubit],
+        "instructions": {
+            name: [
+                [qubits and list(qubits), reported and [reported.duration, reported.error]]
+                for qubits, reported in target[name].items()
+            ]
+            for name in sorted(target)
+        },
+    }
+
+
+def with_calibration(target: Target, calibration: dict[str, Any]) -> Target:
+    """Return the target as it was when `calibration_of` gave ``calibration``."""
+    times = [QubitProperties(*each) for each in calibration["qubits"]]
+    earlier = Target(num_qubits=target.num_qubits, dt=target.dt, qubit_properties=times or None)
+    for name in target:
+        operation = target.operation_from_name(name)
+        properties = {
+            qubits and tuple(qubits): reported and InstructionProperties(*reported)
+            for qubits, reported in calibration["instructions"].get(name, ())
+        }
+        earlier.add_instruction(
+            operation, None if isinstance(operation, type) else properties, name
+        )
+    return earlier
 
 
 def _costs(target: Target, names: list[str], shape: tuple[int, ...]) -> Floats:

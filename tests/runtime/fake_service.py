@@ -5,6 +5,7 @@ a folder, so that they outlive the process that submitted them. Nothing opens a 
 """
 
 import json
+from datetime import datetime, timedelta
 
 from ibm_quantum_schemas.common import CompressedTensorModel
 from ibm_quantum_schemas.executor.version_2_0 import QuantumProgramResultModel
@@ -18,6 +19,7 @@ from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM
 
 MANILA = FakeManilaV2()
 SECONDS_PER_JOB = 3.0
+DEFAULT_MAX_TIME, START = 28_800, datetime(2026, 1, 1)
 
 
 class Api:
@@ -37,6 +39,8 @@ class Api:
         self.faults = {}
         self.events = []
         self.sessions = {}
+        self.lasted = {}
+        self.is_slow_to_bill = False
 
     @property
     def jobs(self):
@@ -52,8 +56,8 @@ class Api:
 
     def expire(self, status="Failed"):
         """End every session. The service's guide has queued jobs both fail and be cancelled."""
-        for session in self.sessions.values():
-            session["state"] = "closed"
+        for name, session in self.sessions.items():
+            self._end(name, session["max_ttl"] or DEFAULT_MAX_TIME)
         for job in self.jobs:
             if job["state"]["status"] == "Queued":
                 self.set_status(job["id"], status, reason="Timed out")
@@ -64,10 +68,27 @@ class Api:
         return {"id": name}
 
     def session_details(self, session_id):
-        return self.sessions[session_id] | {"accepting_jobs": True}
+        details = self.sessions[session_id] | {"accepting_jobs": True}
+        details["max_ttl"] = details["max_ttl"] or DEFAULT_MAX_TIME
+        if any(job["session_id"] == session_id for job in self.jobs):
+            details["started_at"] = f"{START.isoformat()}Z"
+        if session_id in self.lasted:
+            end = START + timedelta(seconds=self.lasted[session_id])
+            details["closed_at"] = f"{end.isoformat()}Z"
+        return details
 
     def close_session(self, session_id):
+        self._end(session_id, 1)
+
+    def cancel_session(self, session_id):
+        self._end(session_id, 1)
+        for job in self.jobs:
+            if job["state"]["status"] == "Queued":
+                self.set_status(job["id"], "Cancelled")
+
+    def _end(self, session_id, seconds):
         self.sessions[session_id]["state"] = "closed"
+        self.lasted.setdefault(session_id, seconds)
 
     def program_run(self, *, params, session_id, job_tags, backend_name, max_execution_time, **_):
         number = len(self.jobs)
@@ -117,6 +138,9 @@ class Api:
         self.set_status(job_id, "Cancelled")
 
     def job_metadata(self, job_id):
+        if self.is_slow_to_bill and ("bill", job_id) not in self.events:
+            self.events.append(("bill", job_id))
+            return {"usage": {"status": "pending"}}
         state = self._load(job_id)["state"]
         is_charged = state["status"] == "Completed" or "reason_code" in state
         return {

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import requests
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.providers import JobError
@@ -15,12 +16,14 @@ from qiskit_aer import AerError, AerSimulator
 from qiskit_ibm_runtime import Batch, Session
 from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 from qiskit_ibm_runtime.exceptions import (
+    IBMNotAuthorizedError,
     IBMRuntimeError,
     RuntimeInvalidStateError,
     RuntimeJobFailureError,
     RuntimeJobMaxTimeoutError,
     RuntimeJobTimeoutError,
 )
+from qiskit_ibm_runtime.fake_provider import FakeLimaV2
 
 from qiskit_boolean_vqml import (
     PackingEstimator,
@@ -29,6 +32,7 @@ from qiskit_boolean_vqml import (
     runtime_session,
 )
 from qiskit_boolean_vqml.runtime.cost import BudgetExceededError, Cost
+from qiskit_boolean_vqml.runtime.estimates import Measurement
 from tests.runtime.fake_service import SECONDS_PER_JOB, Api, Service, remote_backend, throw
 
 ANGLES = np.linspace(0, np.pi, 6)
@@ -122,7 +126,7 @@ def test_retries_are_bounded_and_back_off(api, clock):
 
 
 def test_a_retry_cannot_pass_the_budget(api):
-    api.faults["poll", 0] = [lambda: api.set_status(0, "Failed")]
+    api.faults["poll", 0] = [lambda: api.set_status(0, "Failed", reason="", reason_code=9999)]
     with pytest.raises(BudgetExceededError):
         run(api, max_shots=SHOTS)
     assert len(api.jobs) == 3
@@ -209,10 +213,90 @@ def test_a_budget_in_seconds_caps_the_session_and_each_job_and_counts_the_servic
         run(api, max_seconds=14, precision=0.051)
 
 
-def test_an_invalid_job_is_sent_once(api):
-    api.faults["poll", 0] = [
-        lambda: api.set_status(0, "Failed", reason="Invalid", reason_code=1002)
-    ]
+def test_usage_that_the_service_counts_late_still_binds_the_budget(api):
+    api.is_slow_to_bill = True
+    assert run(api, max_seconds=10).seconds < 7
+    with pytest.raises(BudgetExceededError, match=r"9.00 seconds are spent"):
+        run(api, max_seconds=15, precision=0.051)
+
+
+def test_no_limit_of_a_job_or_session_passes_what_max_seconds_leaves(api):
+    run(api)
+    options = SETTINGS["options"] | {"max_execution_time": 600}
+    run(api, runtime_session, max_seconds=20, precision=0.051, options=options)
+    assert api.sessions["session-1"]["max_ttl"] == 11
+    assert max(job["limit"] for job in api.jobs[3:]) == 11
+
+
+def test_a_job_that_max_seconds_would_be_likely_to_stop_is_not_sent(api):
+    with pytest.raises(BudgetExceededError, match="to spare") as refusal:
+        run(api, max_seconds=6.5)
+    assert not api.jobs
+    run(api, max_seconds=refusal.value.needed.seconds)
+
+
+def test_a_job_that_is_not_billed_takes_nothing_from_the_budget(api):
+    api.faults["poll", 0] = [lambda: api.set_status(0, "Failed")]
+    api.faults["poll", 1] = [lambda: api.set_status(1, "Cancelled")]
+    with pytest.raises(RuntimeInvalidStateError):
+        run(api, max_shots=SHOTS)
+    run(api, max_shots=SHOTS)
+    assert api.paid_shots == SHOTS
+
+
+def test_a_rehearsal_on_a_simulator_leaves_the_real_budget_whole(api, tmp_path):
+    rehearsal = SETTINGS | {"journal": tmp_path / "run.jsonl", "max_shots": SHOTS}
+    finish(submit(PackingEstimator(FakeLimaV2(), **rehearsal)))
+    assert run(api, max_shots=SHOTS).shots == SHOTS
+
+
+@pytest.mark.parametrize(
+    ("event", "error"), [("poll", RuntimeInvalidStateError), ("submit", SessionExpiredError)]
+)
+def test_a_batch_that_someone_cancels_stays_cancelled(api, event, error):
+    api.faults[event, 1] = [lambda: api.cancel_session("session-0")]
+    with pytest.raises(error):
+        run(api)
+    assert len(api.sessions) == 1 and len(api.jobs) <= 3
+
+
+def test_a_batch_that_was_closed_for_being_unused_is_replaced(api):
+    api.faults["submit", 0] = [lambda: api.close_session("session-0")]
+    assert run(api).shots == SHOTS
+
+
+def test_a_rejected_key_is_reported_at_once(api):
+    def reject():
+        response = requests.Response()
+        response.status_code = 401
+        try:
+            response.raise_for_status()
+        except requests.HTTPError as error:
+            raise IBMNotAuthorizedError("no") from error
+
+    api.faults["submit", 0] = [reject] * 9
+    with pytest.raises(IBMNotAuthorizedError):
+        run(api)
+    assert api.events == [("submit", 0)]
+
+
+def test_ctrl_c_while_errors_are_worked_out_loses_nothing(api, monkeypatch):
+    job = submit(PackingEstimator(remote_backend(api), **SETTINGS))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Measurement, "variances", lambda *_: throw(KeyboardInterrupt())())
+        job.result()
+    finish(job)
+    assert len(api.jobs) == 3
+
+
+@pytest.mark.parametrize("has_expired", [False, True])
+def test_an_invalid_job_is_sent_once(api, has_expired):
+    def fail():
+        api.set_status(2, "Failed", reason="Invalid", reason_code=1002)
+        if has_expired:
+            api.expire()
+
+    api.faults["poll", 2] = [fail]
     with pytest.raises(RuntimeJobFailureError, match="1002"):
         run(api)
     assert len(api.jobs) == 3
@@ -225,7 +309,7 @@ def test_the_services_own_fault_is_retried(api):
     assert run(api).jobs == 4
 
 
-@pytest.mark.parametrize("status", [400, 401, 409])
+@pytest.mark.parametrize("status", [400, 403, 409])
 def test_a_refusal_is_not_repeated(api, status):
     api.faults["submit", 0] = [throw(RequestsApiError("no", status))] * 9
     with pytest.raises(IBMRuntimeError):

@@ -11,7 +11,7 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qiskit_boolean_vqml import PackingEstimator, load
+from qiskit_boolean_vqml import PackingEstimator, load, train
 from qiskit_boolean_vqml.runtime.cost import BudgetExceededError, Cost
 from tests.runtime.fake_service import Api, remote_backend
 from tests.runtime.format_1 import programs
@@ -197,3 +197,42 @@ def test_a_format_1_journal_still_answers(path):
     assert evs[1] == [
         stored[0][0] for stored in records[-1]["copies"].values() if len(stored[0]) == 1
     ]
+
+
+def test_equal_calls_in_flight_do_not_share_a_result_of_format_1(path):
+    shutil.copy(FORMAT_1, path)
+    rerun = PackingEstimator(FakeManilaV2(), journal=path, precision=0.05)
+    jobs = [rerun.run(work()) for _ in range(2)]
+    first, second = (job.result()[0].data.evs for job in jobs)
+    assert rerun.usage.jobs == 1 and not np.array_equal(first, second)
+
+
+def test_training_on_a_twin_is_replayed_without_a_seed_and_after_a_recalibration(path, tmp_path):
+    api = Api(tmp_path / "service")
+    qnn, X, _ = programs.network()
+
+    def script(uses_device=True):
+        device = PackingEstimator(remote_backend(api), journal=path, precision=0.1)
+        weights = train(qnn.on(device.twin()), X, [0.5, -0.5], max_iter=5).weights
+        return qnn.on(device).forward(X, weights) if uses_device else weights
+
+    def recalibrate():
+        for qubit in api.properties["qubits"]:
+            for entry in qubit:
+                entry["value"] *= 1.1 if entry["name"] in ("readout_error", "T1") else 1
+
+    assert not np.array_equal(script(False), script(False))  # nothing paid for hangs on these
+    first = script()
+    recalibrate()
+    api.properties["qubits"][2].append(
+        api.properties["qubits"][2][0] | {"name": "operational", "unit": "", "value": 0}
+    )
+    with pytest.warns(UserWarning, match="recalibrated"):
+        np.testing.assert_array_equal(script(), first)
+    assert len(api.jobs) == 1
+
+
+def test_a_small_job_limit_leaves_room_for_the_calibration():
+    qnn, X, weights = programs.network()
+    device = PackingEstimator(FakeManilaV2(), max_circuits_per_job=20)
+    assert 4000 < qnn.on(device, shots=5000).plan(X, weights).shots <= 5000
