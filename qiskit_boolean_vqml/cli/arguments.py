@@ -68,7 +68,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("device").add_argument
     add("--backend", metavar="NAME", help="train on this device's twin, which spends no QPU time")
-    add("--seconds", type=_seconds, metavar="S", help="the QPU time that a prediction will get")
+    add("--seconds", type=_seconds, metavar="S", help="the most QPU time for a prediction")
 
     add = parser.add_argument_group("columns").add_argument
     for flag, purpose in (
@@ -102,11 +102,10 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     )
     add("--raw", action="store_true", help="put no ' before CSV text that looks like a formula")
 
-    add = (device := parser.add_argument_group("device")).add_argument
+    add = parser.add_argument_group("device").add_argument
     add("--backend", metavar="NAME", help="a fake device such as fake_fez, or one of your account")
-    budget = device.add_mutually_exclusive_group().add_argument
-    budget("--seconds", type=_seconds, metavar="S", help="the most QPU time to spend")
-    budget("--shots", type=_whole(1), help="shots per circuit (default: what the answer needs)")
+    add("--seconds", type=_seconds, metavar="S", help="the most QPU time to spend, as estimated")
+    add("--shots", type=_whole(1), help="shots per circuit (default: what the answer needs)")
     add("--journal", type=Path, metavar="FILE", help="default for a real device: beside MODEL")
     add("--seed", type=_whole(0), default=0, help="fixes the shot noise (default: 0)")
     _add_table_options(parser)

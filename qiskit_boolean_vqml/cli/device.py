@@ -10,6 +10,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.providers import BackendV2
 from sklearn.metrics import r2_score
 
+from ..runtime.cost import Cost, describe
 from .console import suggestion
 
 _DRAWS = 100
@@ -46,6 +47,23 @@ def real_backend(name: str) -> BackendV2:
             f"--backend {name!r} is no fake device, and your saved IBM account does not give it: "
             f"{error.message.rstrip('.')}. QiskitRuntimeService.save_account saves an account."
         ) from None
+
+
+def within(
+    model: Any, device: Any, X: Any, seconds: float | None, shots: int | None = None
+) -> tuple[Any, Cost]:
+    """Return the model on a device, and its cost: what the answer needs, up to ``seconds``."""
+    # Runtime rounds 1 / precision**2 up.
+    options = [model.on(device, precision=shots and (shots - 0.5) ** -0.5)]
+    if seconds is not None and not shots:  # a journal may answer this one, even if it is larger
+        options.append(model.on(device, seconds=seconds))
+    model, cost = min(((each, each.plan(X)) for each in options), key=lambda pair: pair[1].seconds)
+    if seconds is not None and cost.seconds > seconds:
+        raise ValueError(
+            f"--shots {shots} needs {describe(cost)}, which passes --seconds {seconds:g}. Raise "
+            "that, or leave --shots out."
+        )
+    return model, cost
 
 
 def expected_score(model: Any, X: Any, y: np.ndarray, weights: Any, seed: int) -> float:

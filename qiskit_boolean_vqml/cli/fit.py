@@ -17,7 +17,7 @@ from ..estimators.encoding.encoder import BitEncoder, UnseenValueWarning
 from ..estimators.explanations import explain
 from ..estimators.regressor import BooleanRegressor
 from .console import check_output, counted, listing, note
-from .device import check_needs_backend, expected_score, fake_backend, real_backend
+from .device import check_needs_backend, expected_score, fake_backend, real_backend, within
 from .holdout import Sample, constant_score, forest_score, hold_out
 from .notation import distinct_cells, numbers_in, plain_cells
 from .reading import check_header_is_not_data, find_column, read_table
@@ -54,10 +54,11 @@ def run(arguments: Namespace) -> None:
     with warnings.catch_warnings(action="ignore", category=UnseenValueWarning):
         score, on_device = model.on(None).score(test.X, test.y, test.weights), {}
         if arguments.backend:
+            twin, cost = within(model, model.estimator, test.X, arguments.seconds)
             on_device = {
                 "backend": arguments.backend,
-                "device_score": expected_score(model, test.X, test.y, test.weights, arguments.seed),
-                "device_seconds": model.plan(test.X).seconds,
+                "device_score": expected_score(twin, test.X, test.y, test.weights, arguments.seed),
+                "device_seconds": cost.seconds,
             }
         baseline = forest_score(model.encoder_, train, test, is_classification, arguments.seed)
     if is_refitted:
@@ -196,7 +197,7 @@ def _as_text(report: dict[str, Any], is_guessed: bool) -> str:
         for noun in ("row", "column", "bit", "member", "qubit", "weight")
     )
     data = f"{rows}; {columns} as {bits}"
-    data += f"; unused (constant or identifiers): {listing(unused)}" if unused else ""
+    data += f"; not used by the model: {listing(unused)}" if unused else ""
     data += "".join(f"; {key}s: {report[key]!r}" for key in ("group", "weight") if report[key])
     is_refitted = report["model_rows"] == report["rows"]
     trained_on = f"all {rows}" if is_refitted else counted(report["train_rows"], "row")

@@ -9,7 +9,7 @@ from qiskit.exceptions import QiskitError
 from ..estimators.encoding.encoder import BitEncoder
 from ..model_files import load
 from .console import check_output, counted, listing, note, suggestion
-from .device import check_needs_backend, fake_backend, real_backend
+from .device import check_needs_backend, fake_backend, real_backend, within
 from .notation import plain_cells
 from .reading import check_header_is_not_data, find_column, match_columns, read_table
 from .writing import write_table
@@ -108,12 +108,10 @@ def _on_device(model: Any, X: Any, arguments: Namespace) -> pd.DataFrame:
         journal = journal or arguments.model.with_suffix(".journal.jsonl")
     if journal and arguments.output and journal.resolve() == arguments.output.resolve():
         raise ValueError(f"{journal} is the journal and would be overwritten. Choose another name.")
-    # Runtime rounds 1 / precision**2 up.
-    precision = arguments.shots and (arguments.shots - 0.5) ** -0.5
     try:
         with runtime_batch(backend, journal=journal, seed=arguments.seed) as device:
-            model = model.on(device, precision=precision, seconds=arguments.seconds)
-            cost = model.plan(X)
+            model, cost = within(model, device, X, arguments.seconds, arguments.shots)
+            device.limit_calls(arguments.seconds)
             note(
                 f"{'Simulating' if is_fake else 'Running'} {counted(cost.circuits, 'circuit')} and "
                 f"{counted(cost.shots, 'shot')} in all on {device.backend.name}, about "

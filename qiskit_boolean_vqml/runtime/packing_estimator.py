@@ -146,6 +146,7 @@ class PackingEstimator(BaseEstimatorV2):
         self._state = RunState(self._dispatcher)
         seed = self.options.simulator.seed_simulator if seed is None else seed
         self._rng = np.random.default_rng(seed)
+        self._call_limit = Budget()
         self._seeds_drawn = self._twins_made = 0
 
     @property
@@ -253,6 +254,13 @@ class PackingEstimator(BaseEstimatorV2):
             keys = work.ask(Counter(self._state.asked))
             return total_cost(work.plan.jobs(self._dispatcher.sort(keys)[1]))
 
+    def limit_calls(self, seconds: float | None) -> None:
+        """Cap each call that has no budget, retries included, without changing what it asks for.
+
+        :meta private:
+        """
+        self._call_limit = Budget(seconds=seconds)
+
     def seed_run(self, seed: int | None) -> int:
         """Return the seed for a training run, and restart local shot noise from it.
 
@@ -312,7 +320,7 @@ class PackingEstimator(BaseEstimatorV2):
                 for tag in tags:
                     dispatcher.settle(tag)
                 work = self._work(requests, budget, goal)
-            call = Call(work.plan, budget or Budget(), int(self._rng.integers(2**63)))
+            call = Call(work.plan, budget or self._call_limit, int(self._rng.integers(2**63)))
             return PackingJob(self._state, work, call, finish)
 
     def _work(self, requests: Sequence[Request], budget: Budget | None, goal: Goal | None) -> Work:

@@ -68,6 +68,17 @@ def test_a_real_device_needs_a_budget_and_is_paid_once(table, api, capsys):
     assert first > 0.9
 
 
+def test_seconds_are_a_cap_and_not_a_sum_to_use_up(table, api, capsys):
+    assert run("fit table.csv --max-qubits 2 -o m.json") == 0
+    command = "predict m.json table.csv -o out.csv --backend ibm_manila --seconds"
+    assert run(f"{command} 600") == 0
+    assert api.paid_shots < 10_000 and r2(table) > 0.9
+    assert run(f"{command} 2.5 --shots 4096") == 1
+    assert "passes --seconds 2.5" in capsys.readouterr().err
+    assert run(f"{command} 2.5 --shots 16") == 0
+    assert [job["limit"] for job in api.jobs][1:] == [4]
+
+
 def test_the_journal_is_neither_overwritten_nor_shared(table, capsys):
     assert run("fit table.csv -o m.json") == 0
     predict = "predict m.json table.csv --backend fake_guadalupe --journal paid.jsonl"

@@ -182,7 +182,7 @@ def test_cells_reach_the_encoder_as_written(tmp_path, delimiter, copies, cells):
     frame = pd.DataFrame(
         {"a": cells, "y": ["u", "v"] * (len(cells) // 2) + ["u"] * (len(cells) % 2)}
     )
-    X, _, _ = read_text(tmp_path, frame.to_csv(index=False, sep=delimiter), name="[a]*.txt")
+    X, _, _ = read_text(tmp_path, frame.to_csv(index=False, sep=delimiter), name="[a].txt")
     assert X.to_dict("list") == {"a": cells}
 
 
