@@ -5,6 +5,7 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin, clone
 from sklearn.utils import Tags, check_array, check_consistent_length
@@ -19,6 +20,7 @@ from .encoding.encoder import BitEncoder
 _WILD_GAP, _WILD_ROWS, _MIN_ROWS_FOR_WILD = 5, 0.02, 20
 _VAST_GAP, _VAST_ROWS, _MIN_ROWS_FOR_VAST = 50, 0.2, 6
 _WILD_VARIANCE = 0.1
+_PROBE_FOLDS = 3
 # On a device, in standard deviations of the target. Its square is the R² that shots cost.
 _TOLERANCE, _FLATTEST_LINK = 0.035, 0.25
 
@@ -94,24 +96,42 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         values = np.where(weights[:, None] > 0, values, values[weights.argmax()])
         clipped = np.column_stack([_clip_wild(column, weights > 0) for column in values.T])
         if (is_wild := clipped != values).any():
-            # Extreme values that follow a rule are signal.
-            probe = clone(self).on(None).set_params(model="ensemble", solver="convex")
-            if isinstance(probe.encoder, BitEncoder):
-                probe.encoder.real = None  # an ensemble reads bits alone
-            with warnings.catch_warnings(action="ignore"):  # the fit that counts will warn
-                guesses = probe._fit_values(X, values, weights, groups)._outputs(X)
-            is_wild &= np.abs(guesses - values) > np.abs(guesses - clipped)
+            is_wild &= ~self._follow_a_rule(X, values, clipped, weights, groups)
         if (is_wild := is_wild & (weights[:, None] > 0)).any():
             row, column = np.argwhere(is_wild)[0]
+            label = X.index[row] if isinstance(X, pd.DataFrame) else row
             warnings.warn(
                 f"y has {is_wild.sum():,} value(s) far from all others that the columns do not "
-                f"explain, such as {values[row, column]:.15g} in row {row}. They would hide "
+                f"explain, such as {values[row, column]:.15g} in row {label}. They would hide "
                 "the rest of the signal, so they are clipped to the others' range. Correct or "
                 "drop them, or transform y if they are real.",
                 WildTargetWarning,
                 stacklevel=2,
             )
         return self._fit_values(X, np.where(is_wild, clipped, values), weights, groups)
+
+    def _follow_a_rule(
+        self, X: Any, values: Floats, clipped: Floats, weights: Floats, groups: Any
+    ) -> np.ndarray:
+        """Return which extreme values a model predicts without having been trained on them."""
+        probe = clone(self).on(None).set_params(model="ensemble", solver="convex")
+        if isinstance(probe.encoder, BitEncoder):
+            probe.encoder.real = None  # an ensemble reads bits alone
+
+        def are_predicted(without: np.ndarray) -> np.ndarray:
+            with warnings.catch_warnings(action="ignore"):  # the fit that counts will warn
+                guesses = probe._fit_values(X, values, weights * ~without, groups)._outputs(X)
+            return np.abs(guesses - values) < np.abs(guesses - clipped)
+
+        # What it misses even after training on it needs no further fit.
+        is_signal = are_predicted(np.zeros(len(values), dtype=bool))
+        suspects = np.flatnonzero(is_signal.any(axis=1) & (weights > 0))
+        confirmed = np.zeros_like(is_signal)
+        for fold in range(min(_PROBE_FOLDS, len(suspects))):
+            rows = suspects[fold::_PROBE_FOLDS]
+            confirmed[rows] = are_predicted(np.isin(np.arange(len(values)), rows))[rows]
+        # A rule near its edge needs every row, so most of them speak for all.
+        return is_signal if 2 * confirmed.sum() > is_signal.sum() + 1 else confirmed
 
     def _fit_values(self, X: Any, values: Floats, weights: Floats, groups: Any) -> Self:
         relative = weights / weights.max()

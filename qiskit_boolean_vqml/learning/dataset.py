@@ -1,5 +1,6 @@
 """The checked rows that every learner takes."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,6 +19,7 @@ from .growth.packed import Words, pack_columns
 from .splitting import Observations, as_groups, observations, split_rows
 
 _POOR_FIT = 0.1  # the fraction of the variance left unexplained
+_FEW_GROUPS, _ENOUGH_HELD_OUT_GROUPS = 20, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +116,17 @@ class Dataset:
         """The weighted mean of each target."""
         return np.average(self.targets, axis=0, weights=self.weights)
 
+    def enough_folds(self, num_parts: int, num_rows: int) -> int:
+        """Return how many of ``num_parts`` folds hold out ``num_rows`` rows, and many groups."""
+        share = max(num_rows / len(self), _ENOUGH_HELD_OUT_GROUPS / self.num_observations)
+        return min(num_parts, math.ceil(share * num_parts))
+
+    def within_groups(self, values: Floats) -> Floats:
+        """Subtract from (rows, outputs) values the mean of each row's group."""
+        groups = self.observations.groups
+        sums = np.array([np.bincount(groups, self.weights * column) for column in values.T])
+        return values - (sums / np.bincount(groups, self.weights)).T[groups]
+
     def folds(self, fraction: float, num_splits: int, seed: Seed) -> list["Fold"]:
         """Hold out disjoint parts, as :func:`split_rows` does.
 
@@ -191,6 +204,11 @@ class Fold:
     train: Dataset
     test: Dataset
     rows: Indices
+
+
+def are_few_and_large(num_groups: int, num_rows: int) -> bool:
+    """Return whether groups say too little about the error between them, and much within them."""
+    return num_groups < _FEW_GROUPS < num_rows / 2
 
 
 def as_dataset(

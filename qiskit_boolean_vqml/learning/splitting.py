@@ -191,10 +191,10 @@ def split_rows(
     shuffled = rng.permutation(np.flatnonzero(counts == 1))
     leaders = shuffled[np.sort(np.unique(groups[shuffled], return_index=True)[1])]
     leaders = leaders[np.argsort(values[leaders], kind="stable")]
-    can_leave = np.ones(len(leaders), dtype=bool)
-    if by_class and num_splits == 1:
-        first_of_class = np.unique(values, return_index=True)[1]
-        can_leave = ~np.isin(groups[leaders], groups[first_of_class])
+    keeps_classes = by_class and num_splits == 1
+    if keeps_classes:  # a group that holds all of a class must stay
+        spans = pd.Series(groups).groupby(values).agg(["min", "max"])
+        leaders = leaders[~np.isin(groups[leaders], spans["min"][spans["min"] == spans["max"]])]
     step = np.clip(fraction, 1 / max(2, len(leaders)), 1 - 1 / max(2, len(leaders)))
     counted = np.flatnonzero(counts > 1)
     parts = rng.multinomial(counts[counted], [fraction] * num_splits + [0.0])
@@ -202,8 +202,10 @@ def split_rows(
     splits = []
     for index in range(num_splits):
         is_test = np.diff(np.floor((np.arange(len(leaders) + 1) + index) * step + 0.5)) > 0
-        held = np.isin(groups, groups[leaders[is_test & can_leave]]).astype(np.float64)
+        held = np.isin(groups, groups[leaders[is_test]]).astype(np.float64)
         held[counted] = parts[:, index] / counts[counted]
+        for label in np.setdiff1d(values, values[held < 1]) if keeps_classes else ():
+            held[groups == groups[np.argmax(values == label)]] = 0
         train, test = np.flatnonzero(held < 1), np.flatnonzero(held)
         if len(train) and len(test):
             splits.append(Split(train, (weights * (1 - held))[train], test, (weights * held)[test]))

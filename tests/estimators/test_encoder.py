@@ -169,7 +169,7 @@ SIZES = [f"s{(7 * rank) % 15}" for rank in range(15)]
         (DAYS[0] + HOURS, "2021-12-25T22:30"),
         (HOURS, "0 days 22:30:00"),
         (HOURS.astype(str), "0 days 22:30:00"),
-        (pd.Series([f"{hour}:20" for hour in range(3, 18)]), "0 days 10:50:00"),
+        (pd.Series([f"{hour}:20" for hour in range(3, 18)]), "10:50"),
         (
             pd.Series([f"1/13/2021 {h % 12 or 12}:00 {'AP'[h // 12]}M" for h in range(5, 20)]),
             "2021-01-13T12:30",
@@ -449,3 +449,18 @@ def test_tic_tac_toe_is_the_published_table(public_table):
     assert set(map(tuple, X[y == "yes"].to_numpy())) == set(
         map(tuple, winners.iloc[:, :9].to_numpy())
     )
+
+
+def test_times_of_two_fields_are_ordered_and_named_as_written():
+    times = pd.DataFrame({"t": ["9:10", "38:00", "40:53", "59:30"]})
+    encoder = BitEncoder().fit(times)
+    assert encoder.transform(times).sum(axis=1).tolist() == [0, 1, 2, 3]
+    assert encoder.get_feature_names_out()[1] == "t>39:26"
+    with pytest.warns(UserWarning, match="hours or with minutes"):
+        assert not BitEncoder().fit([["40:53"], ["1:02:10"], ["59:30"]]).codes_[0].scale
+    assert not BitEncoder().fit([["1:10"], ["1:20"], ["1:40"], ["1:80"]]).codes_[0].scale
+
+
+def test_dates_may_end_in_utc():
+    dates = [[f"2019-01-{day} 04:26:15 UTC"] for day in (10, 20, 30)]
+    assert BitEncoder().fit_transform(dates).sum(axis=1).tolist() == [0, 1, 2]

@@ -238,3 +238,35 @@ def test_sequences_of_another_length_are_named(rng):
     texts = ["".join(rng.choice(list("ACGT"), 8 + (row < 12))) for row in range(300)]
     with pytest.warns(UserWarning, match="12 sequence"):
         BitEncoder().fit(pd.DataFrame({"dna": texts}))
+
+
+def patients(rng, num_rows):
+    X = pd.DataFrame({"age": rng.normal(50, 10, num_rows), "sex": rng.choice(["m", "f"], num_rows)})
+    return X, ((X.age - 50) / 10 + (X.sex == "m")).to_numpy()
+
+
+def test_a_wild_target_is_not_explained_by_thresholds_that_isolate_its_row(rng):
+    for row in range(6):
+        X, truth = patients(rng, 100)
+        y = np.where(X.index == row, 999, truth + 0.2 * rng.normal(size=100))
+        with pytest.warns(WildTargetWarning, match=f"999 in row p{row}"):
+            model = regressor().fit(X.rename("p{}".format), y)
+        assert model.score(X, truth) > 0.7
+
+
+@pytest.mark.parametrize("num_sites", [2, 3, 5])
+def test_a_few_sites_confirm_what_shows_within_each(rng, num_sites):
+    (X, truth), sites = patients(rng, 400), np.arange(400) % num_sites
+    y = truth + np.linspace(-0.4, 0.4, num_sites)[sites] + 0.3 * rng.normal(size=400)
+    model = regressor().fit(X, y, groups=sites)
+    assert model.score(X, truth) > 0.8
+    assert {effect.columns for effect in model.explain().stable.effects} == {("age",), ("sex",)}
+
+
+def test_a_few_sites_confirm_neither_noise_nor_their_own_levels(rng):
+    sites, stable = np.arange(400) % 5, 0
+    for _ in range(8):
+        X = np.column_stack([rng.integers(0, 2, (5, 10))[sites], rng.integers(0, 2, (400, 10))])
+        y = rng.normal(size=5)[sites] + rng.normal(size=400)
+        stable += len(regressor().fit(X, y, groups=sites).explain().stable.effects)
+    assert stable <= 1

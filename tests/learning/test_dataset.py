@@ -90,3 +90,16 @@ def test_a_single_split_is_stratified_and_trains_on_every_class():
 def test_bad_groups_are_named(groups, message):
     with pytest.raises(ValueError, match=message):
         as_dataset(cube(2), [0, 1, 2, 3], groups=groups).folds(0.2, 5, 0)
+
+
+@pytest.mark.parametrize(("num_sites", "num_classes"), [(3, 2), (5, 3)])
+def test_a_site_is_held_out_and_every_class_is_trained_on(num_sites, num_classes):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        y, sites = rng.integers(0, num_classes, 100), rng.integers(0, num_sites, 100)
+        y[0] = num_classes  # a class of one row
+        found = observations(sites, y, groups=sites)
+        (split,) = split_rows(found, y, by_class=True, fraction=0.25, seed=seed)
+        assert set(y[split.train]) == set(y) and set(sites[split.train]).isdisjoint(
+            sites[split.test]
+        )

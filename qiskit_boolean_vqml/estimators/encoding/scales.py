@@ -21,10 +21,10 @@ _CLOCK = re.compile(r"(.*?)( \d\d?:\d\d(:\d\d)?( ?[AP]M)?)?", re.IGNORECASE)
 _SHORT_DATE = re.compile(r"\d\d?([-/])(\d\d?|[A-Za-z]{3})\1(\d\d)( .*)?")
 # POSIX reads these years of two digits as 2040 to 2068, and a table may well mean 1940 to 1968.
 _DOUBTFUL_YEARS = range(40, 69)
-_HOURS_AND_MINUTES = re.compile(r"\d\d?:[0-5]\d")
+# Hours and minutes, or minutes and seconds: the order is the same.
+_TWO_FIELDS, _TWO_FIELD_FORMAT = re.compile(r"\d\d?:[0-5]\d"), "%H:%M"
 _DURATION = re.compile(
     r"-?(\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?|-?\d+ (day|hour|minute|\w*second)s?|P[\dT].*[DHMS]"
-    f"|{_HOURS_AND_MINUTES.pattern}"
 )
 
 
@@ -35,8 +35,8 @@ class Scale:
     Attributes:
         kind: ``"number"``; ``"integer"``, for whole numbers too large for a float; ``"date"`` or
             ``"duration"``, in seconds; or ``"rank"``, for ordered categories.
-        reference: The integer that counts as 0, the format of dates that are not ISO 8601, or
-            the ordered categories.
+        reference: The integer that counts as 0, the format of dates that are not ISO 8601 or of
+            times with two fields, or the ordered categories.
     """
 
     kind: str = "number"
@@ -70,9 +70,11 @@ class Scale:
             numbers = np.array([exact.get(text, loose.get(key, np.nan)) for text, key in pairs])
         else:
             pattern = _ISO_DATE if self.kind == "date" else _DURATION
-            cells = (s + ":00" if _HOURS_AND_MINUTES.fullmatch(s) else s for s in spellings)
+            cells = [text.removesuffix(" UTC") for text in spellings]
+            if self.reference == _TWO_FIELD_FORMAT:
+                cells = [s + ":00" if _TWO_FIELDS.fullmatch(s) else s for s in cells]
             numbers = self._seconds([s if pattern.fullmatch(s) else None for s in cells])
-            if self.reference:
+            if self.kind == "date" and self.reference:
                 numbers = np.fmin(numbers, self._seconds(spellings, self.reference))
         rest = np.flatnonzero(np.isnan(numbers) & pd.notna(keys))
         return Values(numbers, rest, spellings[rest].tolist())
@@ -102,6 +104,8 @@ class Scale:
         if self.kind == "date":
             date = np.datetime64(round(cut * 1e6), "us")
             return str(np.datetime_as_string(date, unit="auto"))
+        if self.reference == _TWO_FIELD_FORMAT:
+            return "{}:{:02}".format(*divmod(int(cut) // 60, 60))
         if self.kind == "duration":
             return str(pd.Timedelta(cut, "s")).removesuffix(" 00:00:00")
         if self.kind == "rank":
@@ -129,6 +133,17 @@ def scale_of_texts(values: Values, name: str) -> Scale | None:
         return Scale("integer", median if abs(median) > 2**52 else 0) if is_ordered else None
     sample = values.texts[:: 1 + len(values.texts) // 1000]
     if 2 * len(values.texts) < len(values.numbers):
+        return None
+    clocks = [text for text in values.texts if text[:1].isdigit() and ":" in text[:4]]
+    if (short_clocks := list(filter(_TWO_FIELDS.fullmatch, clocks))) and short_clocks == clocks:
+        return Scale("duration", _TWO_FIELD_FORMAT) if 2 * len(clocks) > len(values.texts) else None
+    if short_clocks and any(map(_DURATION.fullmatch, clocks)):
+        warnings.warn(
+            f"Column {name!r} has times of three fields beside some such as {short_clocks[0]!r}, "
+            "which may start with hours or with minutes, so they are read as unordered "
+            "categories. Write them all as H:MM:SS.",
+            stacklevel=2,
+        )
         return None
     candidates = [
         Scale(kind)

@@ -1,8 +1,8 @@
 """Cross-validate paths of rules, and choose the simplest model that held-out rows confirm."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ from joblib import Parallel, delayed
 from scipy.special import ndtr, stdtrit
 
 from ..._utils.arrays import Floats
-from ..dataset import Dataset, Fold
+from ..dataset import Dataset, Fold, are_few_and_large
 from ..link import Link
 from .packed import END, Rules
 from .polynomial import Polynomial
@@ -102,8 +102,9 @@ class CrossValidation:
         self, data: Dataset, space: SearchSpace, rng: np.random.Generator, parallel: Parallel
     ) -> None:
         self._data, self._space, self._rng, self._parallel = data, space, rng, parallel
-        enough = math.ceil(_ENOUGH_VALIDATION_ROWS * _FOLDS / len(data))
-        count = min(_FOLDS, enough, math.ceil(12 / data.targets.shape[1]))
+        self._has_few_groups = are_few_and_large(data.num_observations, len(data))
+        most = max(math.ceil(12 / data.targets.shape[1]), 2 * self._has_few_groups)
+        count = min(most, data.enough_folds(_FOLDS, _ENOUGH_VALIDATION_ROWS))
         self.folds: list[Fold] = data.folds(1 / _FOLDS, count, rng)
         self.held_out = data.take(
             np.concatenate([fold.rows for fold in self.folds]),
@@ -190,9 +191,10 @@ class CrossValidation:
                 finalists.append(additive)
         winner = finalists[-1 if self._beats(finalists[-1], finalists[0], _FOR_A_LINK) else 0]
         # Clark and West's test for nested models: do the predictions move towards the targets?
-        moves = self._constant.residuals - winner.residuals
-        gains, noise = moves * self._constant.residuals, moves * winner.residuals
-        if not self._is_positive(gains, noise, _FOR_ANY_EFFECT):
+        if not any(
+            self._is_positive(data, (old - new) * old, (old - new) * new, _FOR_ANY_EFFECT)
+            for data, old, new in self._comparisons(self._constant, winner)
+        ):
             return self._constant
         rivals = kinds[winner.link is not None, winner.is_additive]
         return min(rivals, key=lambda trial: (trial.size, trial.error))
@@ -217,17 +219,25 @@ class CrossValidation:
         return kinds
 
     def _beats(self, trial: Trial, simpler: Trial, margin: float) -> bool:
-        gains = simpler.residuals**2 - trial.residuals**2
-        return simpler.error > self._as_good_as(trial.error) and self._is_positive(
-            gains, gains, margin
+        return simpler.error > self._as_good_as(trial.error) and any(
+            self._is_positive(data, old**2 - new**2, old**2 - new**2, margin)
+            for data, old, new in self._comparisons(simpler, trial)
         )
 
-    def _is_positive(self, gains: Floats, noise: Floats, margin: float) -> bool:
+    def _comparisons(self, old: Trial, new: Trial) -> Iterator[tuple[Dataset, Floats, Floats]]:
+        """Yield two trials' residuals, with the data whose observations are independent in them."""
+        data, centred = self._data, self.held_out.within_groups
+        yield data, old.residuals, new.residuals
+        if self._has_few_groups:  # they can still confirm what the rows within each show
+            apart = replace(data, groups=np.arange(len(data)))
+            yield apart, centred(old.residuals), centred(new.residuals)
+
+    def _is_positive(self, data: Dataset, gains: Floats, noise: Floats, margin: float) -> bool:
         """Return whether the mean gain is above ``margin`` standard errors of the mean noise."""
         mean = np.average(gains.sum(axis=1), weights=self.held_out.weights)
         # Student's t, with half the degrees of freedom because the folds share training rows.
-        margin = stdtrit(max(1, self._data.num_observations / 2), ndtr(margin))
-        return bool(mean > margin * self._data.standard_error(self.folds, noise.sum(axis=1)))
+        margin = stdtrit(max(1, data.num_observations / 2), ndtr(margin))
+        return bool(mean > margin * data.standard_error(self.folds, noise.sum(axis=1)))
 
     def _has_finished(self, errors: list[float], latest: Trial) -> bool:
         num_rows, num_outputs = self._data.targets.shape

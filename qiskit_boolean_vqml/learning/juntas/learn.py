@@ -214,7 +214,7 @@ def _pick_k(
     """
     if (count := data.observations.counts.sum()) < _FOLDS:
         raise ValueError(f"Picking k needs at least {_FOLDS} rows, got {count}. Pass k.")
-    enough = -(-_ENOUGH_VALIDATION_ROWS * _FOLDS // len(data))
+    enough = data.enough_folds(_FOLDS, _ENOUGH_VALIDATION_ROWS)
     folds, by_fold = data.folds(1 / _FOLDS, min(max_folds, enough), seed), []
     for fold in folds:
         part, held = Tables(fold.train), fold.test

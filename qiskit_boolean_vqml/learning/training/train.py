@@ -90,7 +90,7 @@ def train(
             A run cut short by your ``max_iter`` or callback is not judged.
         progress: Whether to show a bar; by default after two seconds, in a terminal.
         n_jobs: The number of joblib workers for the restarts after the first, which runs in this
-            process. With a callback or an estimator, which other processes cannot share, all
+            process. With a callback or any estimator but an exact ``FastEstimator``, all
             restarts take turns here.
 
     Returns:
