@@ -128,6 +128,11 @@ def _body(operation: Operation) -> QuantumCircuit | None:
         raise (UnsupportedCircuitError if _is_bound(operation) else NeedsValuesError)(
             f"The gate '{operation.name}' cannot be written as simpler gates ({error}). "
             "Replace it by standard gates."
+            + (
+                ""
+                if _is_bound(operation)
+                else " EstimatorQNN on a FastEstimator takes it as it is."
+            )
         ) from None
 
 

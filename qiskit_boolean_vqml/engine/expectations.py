@@ -7,7 +7,7 @@ from scipy import sparse
 
 from .._utils.arrays import Bits, Complexes, Floats, Indices
 from .._utils.bits import cube, row_numbers
-from .._utils.limits import MAX_TABLE_BITS, check_memory
+from .._utils.limits import MAX_TABLE_BITS, check_memory, memory_limit
 from .._utils.paulis import PAULI_MATRICES, z_strings
 from ..fourier.walsh import walsh_hadamard
 from .batch import Batch, PauliBatch
@@ -100,9 +100,12 @@ def probabilities(tape: Tape, rows: Floats, reads: Sequence[int]) -> Floats:
     """Return each row's distribution over outcomes whose bit j is qubit ``reads[j]``."""
     qubits = list(dict.fromkeys(reads))
     others = [qubit for qubit in range(tape.num_qubits) if qubit not in qubits]
-    is_pure = not tape.has_channels and len(others) <= _MAX_UNMEASURED_QUBITS
+    by_strings = 2.0 ** min(len(reads), 400) * _BYTES_PER_Z_STRING
+    is_pure = not tape.has_channels and (
+        len(others) <= _MAX_UNMEASURED_QUBITS or by_strings > memory_limit()
+    )
     check_memory(
-        2.0 ** min(len(reads), 400) * (150 if is_pure else _BYTES_PER_Z_STRING),
+        2.0 ** min(len(reads), 400) * 150 if is_pure else by_strings,
         f"Sampling {len(reads)} qubits that gates connect",
         "Measure fewer of them, or use Aer.",
     )

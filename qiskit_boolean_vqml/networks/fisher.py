@@ -35,7 +35,7 @@ class FisherInformation:
         blocks = np.zeros((len(self._group), count, count))
         arguments = np.hstack([self._patterns, self._group.angles(weights)[self._members]])
         step = max(
-            8, (_AMPLITUDES_AT_ONCE >> self._tape.num_qubits) // (1 + 2 * self._rule.num_angles)
+            1, (_AMPLITUDES_AT_ONCE >> self._tape.num_qubits) // (1 + 2 * self._rule.num_angles)
         )
         for start in range(0, len(arguments), step):
             rows = slice(start, start + step)

@@ -8,6 +8,7 @@ from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
 from qiskit.circuit.library import PauliEvolutionGate
 from qiskit.quantum_info import SparsePauliOp
 from qiskit.transpiler import PassManager
+from qiskit.transpiler.passes import ApplyLayout, SetLayout
 
 from .._utils.paulis import letters_of
 from ..library import Embedding, EmbeddingLike, as_embedding
@@ -166,8 +167,9 @@ class LinearQNN(QNN, Member):
         if observables is None:
             observables = SparsePauliOp.from_sparse_list([("Z" * len(qubits), qubits, 1)], width)
         if layout is not None and len(qubits) == width:
-            # The observables then name physical qubits, so the layout has nothing more to say.
-            circuit = QuantumCircuit(width).compose(circuit)
+            # The observables then name physical qubits. With no layout it would be placed again.
+            in_place = PassManager([SetLayout(list(range(width))), ApplyLayout()])
+            circuit = in_place.run(QuantumCircuit(width).compose(circuit))
         return LinearQNN(
             circuit,
             None,

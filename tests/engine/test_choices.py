@@ -6,12 +6,20 @@ from qiskit import QuantumCircuit
 from qiskit.circuit.library import efficient_su2
 from qiskit.quantum_info import SparsePauliOp
 
-from qiskit_boolean_vqml import EnsembleQNN, FastEstimator, JuntaQNN, LinearQNN, PhaseEmbedding
+from qiskit_boolean_vqml import (
+    EnsembleQNN,
+    FastEstimator,
+    FastSampler,
+    JuntaQNN,
+    LinearQNN,
+    PhaseEmbedding,
+)
 from qiskit_boolean_vqml._utils.limits import memory_limit
+from qiskit_boolean_vqml.engine import expectations
 from qiskit_boolean_vqml.engine.batch import Batch
 from qiskit_boolean_vqml.engine.frontend.tape import Gate, Tape
 from qiskit_boolean_vqml.engine.plans.light_cone import MeasuredTape
-from qiskit_boolean_vqml.engine.plans.planner import planner_for
+from qiskit_boolean_vqml.engine.plans.planner import Planner, planner_for
 from qiskit_boolean_vqml.library import default_ansatz
 
 
@@ -106,3 +114,21 @@ def test_a_memory_limit_that_is_no_size_is_named(monkeypatch, text):
     monkeypatch.setenv("BOOLEAN_VQML_MEMORY_GIB", text)
     with pytest.raises(ValueError, match="BOOLEAN_VQML_MEMORY_GIB must be a positive number"):
         memory_limit.__wrapped__()
+
+
+def test_a_short_job_is_not_made_to_wait_for_a_search_over_splits(monkeypatch):
+    monkeypatch.setattr(Planner, "_grouping", property(lambda _: pytest.fail("it searched")))
+    circuit = efficient_su2(18, reps=4, entanglement="circular")
+    fields = SparsePauliOp.from_sparse_list([("X", [qubit], 1) for qubit in range(18)], 18)
+    (result,) = FastEstimator().run([(circuit, fields, np.zeros(circuit.num_parameters))]).result()
+    assert result.data.evs == pytest.approx(0)
+
+
+def test_a_few_qubits_of_a_pure_state_are_sampled_if_the_state_fits(monkeypatch):
+    monkeypatch.setattr(expectations, "_BYTES_PER_Z_STRING", 1e30)
+    circuit = QuantumCircuit(8, 2)
+    circuit.x(0)
+    circuit.cx(range(7), range(1, 8))
+    circuit.ry(0.5, range(6))
+    circuit.measure([6, 7], [0, 1])
+    assert FastSampler().run([circuit], shots=8).result()[0].data.c.get_counts() == {"11": 8}

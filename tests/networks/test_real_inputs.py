@@ -11,6 +11,7 @@ from qiskit.primitives import StatevectorEstimator
 from qiskit.quantum_info import SparsePauliOp, Statevector
 from qiskit_aer.noise import NoiseModel, amplitude_damping_error, depolarizing_error
 from qiskit_aer.primitives import EstimatorV2
+from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_machine_learning.neural_networks import EffectiveDimension, EstimatorQNN
 
 import qiskit_boolean_vqml as vqml
@@ -247,3 +248,30 @@ def test_bad_arguments_are_named():
         LinearQNN(circuit, None, OBSERVABLES, input_params=x).forward([0.5, 0, 0], np.ones(4))
     with pytest.raises(ValueError, match="finite"):
         LinearQNN.from_circuit(circuit, x, w).forward([np.nan, 0, 0], np.ones(4))
+
+
+def test_a_circuit_that_fills_its_device_stays_on_its_qubits():
+    backend, rng = FakeManilaV2(), np.random.default_rng(0)
+    features, ansatz = zz_feature_map(5, 1, "linear"), real_amplitudes(5, reps=1)
+    for layout in ([4, 3, 2, 1, 0], [0, 1, 2, 3, 4]):
+        isa = transpile(features.compose(ansatz), backend, initial_layout=layout, seed_transpiler=0)
+        arguments = {
+            "circuit": isa,
+            "input_params": features.parameters,
+            "weight_params": ansatz.parameters,
+            "observables": SparsePauliOp("IIIIZ").apply_layout(isa.layout),
+            "estimator": FastEstimator.from_backend(backend),
+            "default_precision": 0.0,
+        }
+        X, weights = rng.normal(size=(4, 5)), rng.normal(size=10)
+        expected = EstimatorQNN(**arguments).forward(X, weights)
+        found = LinearQNN.from_circuit(**arguments).forward(X, weights)
+        np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+def test_a_kernel_takes_a_feature_map_whose_global_phase_holds_inputs():
+    features = transpile(zz_feature_map(3), basis_gates=["rz", "sx", "cx"])
+    X = np.random.default_rng(0).random((3, 3))
+    states = np.array([Statevector(features.assign_parameters(row)).data for row in X])
+    found = vqml.FidelityKernel(features).on(FastEstimator())(X)
+    np.testing.assert_allclose(found, np.abs(states.conj() @ states.T) ** 2, atol=1e-10)

@@ -96,6 +96,8 @@ class Planner:
         least_parts = num_paulis / 4 if num_paulis > _MANY_PAULIS_PER_QUBIT * width else 1
         if by_state < least_parts * least_pauli_compile_cost(self.cone):
             return together
+        if by_state < self.messages.compile_cost:  # about what weighing the splits would take
+            return together
         groups, cost = self._grouping
         blocks = calls * members * math.ceil(rows / len(WIDE))
         if len(groups) == 1 or (rows < len(WIDE) and by_state < blocks * cost):

@@ -90,7 +90,8 @@ def compute_uncompute(embedded: MeasuredCircuit) -> LinearQNN:
     if any(isinstance(instruction.operation, Reset) for instruction in flatten(circuit)):
         circuit = RemoveResetInZeroState()(flattened(circuit))  # as from initialize; no inverse
     width = circuit.num_qubits
-    pair = ParameterVector("x", 2 * len(inputs))
+    unused_name = "_" + max((each.name for each in inputs), key=len, default="")
+    pair = ParameterVector(unused_name, 2 * len(inputs))
     first, second = (
         circuit.assign_parameters(dict(zip(inputs, half, strict=True)))
         for half in (pair[: len(inputs)], pair[len(inputs) :])
@@ -106,7 +107,7 @@ def compute_uncompute(embedded: MeasuredCircuit) -> LinearQNN:
         raise ValueError(
             f"The embedding entangles its {width} qubits, so an estimator would be asked for "
             f"2^{width} Paulis; the limit is {MAX_PROJECTOR_QUBITS} qubits. Use an ensemble of "
-            "narrower embeddings."
+            "narrower embeddings. If it is transpiled for a device, pass it as it was before."
         )
     if any(instruction.name in ("reset", "kraus") for instruction in flatten(second)):
         raise ValueError(
