@@ -2,7 +2,8 @@
 
 import os
 import shutil
-import tempfile
+import uuid
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -12,15 +13,18 @@ def replace_file(path: str | os.PathLike[str], content: bytes) -> None:
         Path(path).write_bytes(content)
         return
     target = Path(path).resolve()
+    # Not from `tempfile`, whose files stay private to their owner.
+    draft = target.with_name(f".saving-{uuid.uuid4().hex}")
     try:
-        with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
-            draft = Path(folder, target.name)
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+        with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            draft.replace(target)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
     except OSError as error:  # name the user's file, not the draft
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
