@@ -1,4 +1,5 @@
 import json
+import platform
 import shutil
 import zipfile
 from pathlib import Path
@@ -15,6 +16,7 @@ from qiskit_boolean_vqml import PackingEstimator, load, train
 from qiskit_boolean_vqml.runtime.cost import BudgetExceededError, Cost
 from tests.runtime.fake_service import Api, remote_backend
 from tests.runtime.format_1 import programs
+from tests.runtime.format_2 import programs as programs_2
 
 FORMAT_1 = Path(__file__).with_name("journal_format_1.jsonl")
 OBSERVABLES = [[{"ZZ": 1, "IZ": 0.5}], [{"XY": 1}]]
@@ -158,7 +160,9 @@ def test_all_that_release_0_1_paid_for_is_answered(path):
     shutil.copy(folder / "finished.jsonl", path)
     device = PackingEstimator(FakeManilaV2(), journal=path)
     expected = json.loads((folder / "finished.json").read_text())
-    for name, found in programs.run_all(device).items():
+    # Other processors round the random starting weights differently.
+    is_x86 = platform.machine() in ("x86_64", "AMD64")
+    for name, found in programs.run_all(device, with_training=is_x86).items():
         np.testing.assert_allclose(found, expected[name], rtol=0.1 if "error" in name else 1e-12)
     assert device.usage == Cost()
     values(device)
@@ -236,3 +240,12 @@ def test_a_small_job_limit_leaves_room_for_the_calibration():
     qnn, X, weights = programs.network()
     device = PackingEstimator(FakeManilaV2(), max_circuits_per_job=20)
     assert 4000 < qnn.on(device, shots=5000).plan(X, weights).shots <= 5000
+
+
+def test_all_that_release_0_2_paid_for_is_answered(path, tmp_path):
+    folder, api = Path(programs_2.__file__).parent, Api(tmp_path / "service")
+    shutil.copy(folder / "finished.jsonl", path)
+    found = programs_2.run_all(PackingEstimator(remote_backend(api), journal=path))
+    for name, expected in json.loads((folder / "finished.json").read_text()).items():
+        np.testing.assert_allclose(found[name], expected, rtol=1e-9, atol=1e-12)
+    assert not api.jobs

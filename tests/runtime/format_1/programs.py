@@ -29,16 +29,18 @@ def network():
     return qnn, [[0, 0, 1], [1, 0, 1]], np.linspace(0.2, 1, qnn.num_weights)
 
 
-def run_all(device):
+def run_all(device, with_training=True):
     qnn, X, weights = network()
     placed, model = qnn.on(device), load(Path(__file__).with_name("model.json"))
     values, errors = placed.forward(X, weights, return_std=True)
-    return {
+    found = {
         "values": values.tolist(),
         "errors": errors.tolist(),
         "forward": [placed.forward(X, weights).tolist() for _ in range(2)],
         "gradient": placed.backward(X, weights)[1].tolist(),
         "spectrum": measured_spectrum(placed, weights).spectrum.to_arrays()[1].tolist(),
         "prediction": model.on(device).predict([[0, 1], [1, 1]]).tolist(),
-        "training": train(placed, X, [0.5, -0.5], max_iter=1).weights.tolist(),
     }
+    if with_training:
+        found["training"] = train(placed, X, [0.5, -0.5], max_iter=1).weights.tolist()
+    return found
