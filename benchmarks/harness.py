@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-DATA = Path(os.environ.get("BOOLEAN_VQML_DATA", Path(__file__).parents[2] / "shared" / "data"))
+DATA = Path(os.environ.get("BOOLEAN_VQML_DATA", "data"))
 
 
 def time_once(call: Callable[[], object]) -> float:
