@@ -162,7 +162,7 @@ def test_the_report_says_what_was_done(run, fitted):
     for expected in (
         "classification of 'flag'",
         "guessed",
-        "unused",
+        "not used by the model",
         "'id'",
         "on 150 rows",
         "forest",

@@ -464,3 +464,20 @@ def test_times_of_two_fields_are_ordered_and_named_as_written():
 def test_dates_may_end_in_utc():
     dates = [[f"2019-01-{day} 04:26:15 UTC"] for day in (10, 20, 30)]
     assert BitEncoder().fit_transform(dates).sum(axis=1).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("before", ["%Y-%m-%d", "%m/%d/%Y"])
+@pytest.mark.parametrize("after", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%d"])
+def test_new_rows_may_write_their_dates_otherwise(before, after):
+    days = pd.Series(pd.date_range("2021-01-03", periods=40, freq="9D"))
+    encoder = BitEncoder().fit(days.dt.strftime(before).to_frame())
+    expected = encoder.transform(days.to_frame())
+    assert np.array_equal(encoder.transform(days.dt.strftime(after).to_frame()), expected)
+
+
+@pytest.mark.parametrize("cells", [("01/02/2021", "03/04/2021"), ("44230", "44290")])
+def test_new_dates_that_are_unclear_are_refused(cells):
+    encoder = BitEncoder().fit(column(*(f"2021-0{month}-15" for month in range(1, 8)), "99/99/99"))
+    with pytest.raises(ValueError, match=f"{cells[0]}.*YYYY-MM-DD"):
+        encoder.transform(column(*cells))
+    assert encoder.transform(column("99/99/99")).sum() == 1

@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from ..._utils.arrays import Floats, Indices
-from .cells import Values, distinct_values, format_number
+from .cells import Values, distinct_values, fold, format_number
 
 SCALE_KINDS = ("number", "integer", "date", "duration", "rank")
 MAX_INTEGER_CATEGORIES = 8
@@ -42,15 +43,25 @@ class Scale:
     kind: str = "number"
     reference: Any = None
 
-    def read(self, column: Any, name: str) -> tuple[Indices, Values]:
-        """Return what :func:`distinct_values` does, with the numbers on this scale."""
+    def read(self, column: Any, name: str, known: Sequence[Any] = ()) -> tuple[Indices, Values]:
+        """Return what :func:`distinct_values` does, with the numbers on this scale.
+
+        Dates may be in another format than before. ``known`` lists the cells that are no dates.
+        """
         if self.kind == "date" and isinstance(column.dtype, pd.PeriodDtype):
             column = column.dt.to_timestamp()
         if (self.kind, column.dtype.kind) in (("date", "M"), ("duration", "m")):
             indices, distinct = pd.factorize(column)
             return indices, Values(np.append(self._seconds(distinct), np.nan))
         indices, values = distinct_values(column, name)
-        return indices, self.convert(values)
+        converted = self.convert(values)
+        if self.kind == "date":
+            words = {fold(word, False) for word in known if isinstance(word, str)}
+            strays = [
+                s for s in converted.texts if re.search(r"\d", s) and fold(s, False) not in words
+            ]
+            converted = _in_another_format(values, converted, strays, name) if strays else converted
+        return indices, converted
 
     def convert(self, values: Values) -> Values:
         """Put values on this scale. Those that do not belong on it become texts."""
@@ -174,6 +185,22 @@ def scale_of_texts(values: Values, name: str) -> Scale | None:
             )
             return None
     return candidates[best]
+
+
+def _in_another_format(values: Values, converted: Values, strays: list[str], name: str) -> Values:
+    """Read dates that a spreadsheet has rewritten, or keep ``converted`` if few are strays."""
+    with warnings.catch_warnings(action="ignore"):
+        scale = scale_of_texts(values, name)
+    num_read = np.isfinite(converted.numbers).sum()
+    if scale and scale.kind == "date":
+        other = scale.convert(values)
+        return other if np.isfinite(other.numbers).sum() > num_read else converted
+    if len(strays) > num_read:
+        raise ValueError(
+            f"Column {name!r} held dates in training, but now has cells such as {strays[0]!r}, "
+            "whose day, month and year are unclear. Write them as YYYY-MM-DD."
+        )
+    return converted
 
 
 def _date_formats(text: str) -> list[str]:
