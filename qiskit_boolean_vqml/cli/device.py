@@ -54,16 +54,17 @@ def within(
 ) -> tuple[Any, Cost]:
     """Return the model on a device, and its cost: what the answer needs, up to ``seconds``."""
     # Runtime rounds 1 / precision**2 up.
-    options = [model.on(device, precision=shots and (shots - 0.5) ** -0.5)]
-    if seconds is not None and not shots:  # a journal may answer this one, even if it is larger
-        options.append(model.on(device, seconds=seconds))
-    model, cost = min(((each, each.plan(X)) for each in options), key=lambda pair: pair[1].seconds)
+    placed = model.on(device, precision=shots and (shots - 0.5) ** -0.5)
+    if (cost := placed.plan(X)).jobs and seconds is not None and not shots:
+        shared_out = model.on(device, seconds=seconds)  # a journal may answer it, even if larger
+        if (other := shared_out.plan(X)).seconds < cost.seconds:
+            placed, cost = shared_out, other
     if seconds is not None and cost.seconds > seconds:
         raise ValueError(
             f"--shots {shots} needs {describe(cost)}, which passes --seconds {seconds:g}. Raise "
             "that, or leave --shots out."
         )
-    return model, cost
+    return placed, cost
 
 
 def expected_score(model: Any, X: Any, y: np.ndarray, weights: Any, seed: int) -> float:

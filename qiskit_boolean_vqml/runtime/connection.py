@@ -57,7 +57,7 @@ class Connection:
         self.backend = Sampler(mode).backend() if isinstance(mode, Session) else mode
         self.service = self.backend.service if isinstance(self.backend, IBMBackend) else None
         self.max_retries, self._backoff, self._pace = max_retries, backoff, jobs_per_minute
-        self._is_closed = self._owns_mode = False
+        self._is_closed = self._owns_mode = self._mode_has_jobs = False
         self._renewals, self._max_time = 0.0, None
 
     def adopt(self, max_time: Any, renewals: float) -> None:
@@ -99,6 +99,7 @@ class Connection:
         # A batch that was never opened sends single jobs to the backend itself.
         mode = self.mode or Sampler(self.backend).mode or Batch(self.backend, create_new=False)
         job = Sampler(mode, options).run(pubs, shots=shots)
+        self._mode_has_jobs = True
         created.append(max(now, time.monotonic()))
         return job
 
@@ -141,8 +142,8 @@ class Connection:
         if mode is None or mode is not self.mode:
             return
         self.check_open()
-        # The service closes one that is left unused, so that is no sign of being stopped.
-        is_stopped = (used := self._time_used(mode)) is not None and used <= _NEARLY_ALL
+        used = self._time_used(mode)  # the service also closes one that is left without jobs
+        is_stopped = self._mode_has_jobs if used is None else used <= _NEARLY_ALL
         if is_stopped or self._renewals < 1:
             is_capped = self._owns_mode and not is_stopped
             remedy = "Raise max_time or max_renewals" if is_capped else "Open a new one"
@@ -150,7 +151,7 @@ class Connection:
                 f"The {type(mode).__name__.lower()} has closed or reached its max_time, and work "
                 f"is left. {remedy}; with a journal, a rerun keeps the finished work."
             )
-        self._renewals -= 1
+        self._renewals, self._mode_has_jobs = self._renewals - 1, False
         ended: Any = mode
         self.mode = self.persist(lambda: type(ended)(self.backend, max_time=self._max_time))
         with suppress(*SERVICE_ERRORS):
@@ -190,10 +191,10 @@ def http_status(error: BaseException | None) -> int | None:
     return None
 
 
-def billed_seconds(job: RuntimeJobV2 | None) -> float | None:
+def billed_seconds(job: RuntimeJobV2) -> float | None:
     """Return the QPU time that the service counted for a job, or None until it has counted."""
     with suppress(Exception):  # the work matters more
-        usage = job.metrics()["usage"]  # type: ignore[union-attr]
+        usage = job.metrics()["usage"]
         if usage["status"] != "pending":
             return float(usage["qpu_charge_time_seconds"])
     return None

@@ -55,6 +55,15 @@ class Cost:
             round(self.seconds + other.seconds, 6),
         )
 
+    def correction(self, billed_seconds: float, has_failed: bool) -> "Cost":
+        """Return what to add to a job's estimate. A bill of 0 is believed only if it failed.
+
+        :meta private:
+        """
+        if billed_seconds:
+            return Cost(seconds=billed_seconds - self.seconds)
+        return Cost(-self.circuits, 0, -self.shots, -self.seconds) if has_failed else Cost()
+
 
 @dataclass(frozen=True)
 class Budget:

@@ -64,7 +64,6 @@ class Call:
 class _Sent(NamedTuple):
     job: Any
     mode: Session | None = None
-    cost: Cost | None = None  # None if an earlier run paid for it
 
 
 class _Failure(NamedTuple):
@@ -84,7 +83,7 @@ class Dispatcher:
     progress: bool | None
     usage: Cost = field(default_factory=Cost)
     _sent: dict[str, _Sent] = field(default_factory=dict)
-    _estimated: dict[str, float] = field(default_factory=dict)  # the seconds that `usage` holds
+    _estimated: dict[str, Cost] = field(default_factory=dict)  # the estimates that `usage` holds
 
     def sort(self, keys: list[int]) -> tuple[list[str], np.ndarray]:
         """Return the open jobs that hold some of the copies, and a mask of those yet to send."""
@@ -148,7 +147,7 @@ class Dispatcher:
 
     def interrupt(self) -> None:
         """Cancel the jobs that are queued in a session, which they would keep open and billed."""
-        for tag, (job, mode, _) in [*self._sent.items()]:
+        for tag, (job, mode) in [*self._sent.items()]:
             with suppress(*SERVICE_ERRORS):
                 if (
                     mode
@@ -157,6 +156,17 @@ class Dispatcher:
                 ):
                     job.cancel()
                     self._write_off(tag, 0)
+
+    def fetch_bills(self) -> None:
+        """Record the time of the jobs that the service had not counted when they ended."""
+        with suppress(*SERVICE_ERRORS):
+            for tag, intent in [*self.journal.unbilled.items()]:
+                job = self.connection.find(tag, intent["job_id"])
+                seconds = intent["cost"]["seconds"] if job is None else billed_seconds(job)
+                if seconds is None:  # then later ones are not counted either
+                    break
+                self.journal.record_usage(tag, seconds)
+                self._charge(tag, seconds, "has_failed" in intent)
 
     def _submit_all(self, call: Call, failures: int) -> None:
         if not (jobs := call.plan.jobs(self.sort(call.keys)[1])):
@@ -169,35 +179,25 @@ class Dispatcher:
                 bar.update()
 
     def _check_budgets(self, call: Call, needed: Cost) -> None:
-        can_be_stopped = self.connection.service is not None and self.budget.seconds is not None
-        for tag, (job_id, estimate) in [*self.journal.unbilled.items()] if can_be_stopped else ():
-            with suppress(*SERVICE_ERRORS):
-                if (seconds := self._charge(tag, self.connection.find(tag, job_id))) is not None:
-                    self.journal.record_usage(tag, seconds or estimate)
-        spare = Cost(seconds=can_be_stopped * (_OVERRUN - 1) * needed.seconds)
-        raise_it = "Raise that limit, or ask for less"
-        for budget, spent, more, remedy in (
-            (self.budget, self.journal.spent, Cost(), raise_it),
-            (
-                self.budget,
-                self.journal.spent,
-                spare,
-                "A job needs a quarter more than its estimate to spare, since one that the limit "
-                f"stops is billed and gives nothing. {raise_it}",
-            ),
-            (
-                call.budget,
-                call.spent,
-                Cost(),
-                "Repeat the call with the same budget, as another would plan other work",
-            ),
+        self.fetch_bills()
+        most, remedy = needed, "Raise that limit, or ask for less"
+        if self.connection.service is not None and self.budget.seconds is not None:
+            most += Cost(seconds=(_OVERRUN - 1) * needed.seconds)
+            remedy = f"A quarter is added to spare, as a job that is stopped is lost. {remedy}"
+        if self.connection.service is not None and self.budget.passed_by(self.journal.spent + most):
+            for tag in self.journal.open.keys() - dict(call.waiting):  # they may be cancelled
+                self._reattach(tag)
+        repeat = "Repeat the call with the same budget, as another would plan other work"
+        for budget, spent, cost, advice in (
+            (self.budget, self.journal.spent, most, remedy),
+            (call.budget, call.spent, needed, repeat),
         ):
-            if limit := budget.passed_by(spent + needed + more):
+            if limit := budget.passed_by(spent + cost):
                 raise BudgetExceededError(
-                    f"This work needs {describe(needed + more)}, and {describe(spent)} are spent, "
-                    f"which passes {limit}, so it was not submitted. {remedy}; with a journal, a "
-                    "rerun keeps the finished work.",
-                    needed + more,
+                    f"This work needs {describe(cost)}, and {describe(spent)} are spent, which "
+                    f"passes {limit}, so it was not submitted. {advice}; with a journal, a rerun "
+                    "keeps the finished work.",
+                    cost,
                 )
 
     def _submit(self, call: Call, packed: PackedJob, failures: int) -> None:
@@ -229,7 +229,7 @@ class Dispatcher:
                 job, attempt = self._after_failed_submit(tag, error, attempt), attempt + 1
         self.usage += packed.cost
         call.spent += packed.cost
-        self._sent[tag], self._estimated[tag] = _Sent(job, mode, packed.cost), packed.cost.seconds
+        self._sent[tag], self._estimated[tag] = _Sent(job, mode), packed.cost
         self.journal.record_job(tag, job.job_id())
         call.waiting.append((tag, failures))
 
@@ -279,13 +279,13 @@ class Dispatcher:
                 return
             self._sent[tag] = _Sent(job)
         if persist(self._sent[tag].job.status) in ("ERROR", "CANCELLED"):
-            self._write_off(tag, self._charge(tag, self._sent[tag].job))
+            self._write_off(tag, billed_seconds(self._sent[tag].job))
 
     def _await(self, tag: str, deadline: float | None) -> _Failure | None:
         """Record how a job ends, and return its failure if it had one."""
         if tag not in self.journal.open:
             return None
-        job, mode, _ = self._sent[tag]
+        job, mode = self._sent[tag]
         deleted = RuntimeJobFailureError("The service has deleted the job's result.")
 
         def outcome() -> Any:
@@ -302,18 +302,21 @@ class Dispatcher:
                 raise
 
         result, intent = self.connection.persist(outcome), self.journal.open[tag]
+        seconds = billed_seconds(job)
         if not isinstance(result, Exception):
             if "copies" in intent:
                 values = format_1.read_job(result, intent["copies"], intent["shots"])
                 self.journal.record_values(tag, values)
             else:
                 bits = split_lanes(result, intent["layout"], intent["shots"])
-                self.journal.record_bits(tag, bits, self._charge(tag, job) or None)
+                self.journal.record_bits(tag, bits, seconds)
+                self._charge(tag, seconds, has_failed=False)
             del self._sent[tag]
             return None
         # The service cancels or fails the jobs that are queued when their session ends.
-        seconds = self._charge(tag, job)
         has_run = seconds or result is deleted or isinstance(result, RuntimeJobMaxTimeoutError)
+        if seconds is None and isinstance(result, RuntimeJobFailureError):
+            has_run = has_run or not may_pass(result)
         if has_run or not self.connection.has_expired(mode):
             return _Failure(result, may_pass(result), self._write_off(tag, seconds))
         refund = self._write_off(tag, 0)
@@ -323,20 +326,18 @@ class Dispatcher:
             return _Failure(error, False)
         return _Failure(result, True, refund)
 
-    def _charge(self, tag: str, job: Any) -> float | None:
-        """Return the seconds that the service counted for a job, and use them for the estimate."""
-        if (seconds := billed_seconds(job)) and tag in self._estimated:
-            self.usage += Cost(seconds=seconds - self._estimated.pop(tag))
-        return seconds
+    def _charge(self, tag: str, seconds: float | None, has_failed: bool) -> Cost:
+        """Put a job's bill in place of its estimate in `usage`, and return the difference."""
+        if seconds is None or tag not in self._estimated:
+            return Cost()
+        self.usage += (change := self._estimated.pop(tag).correction(seconds, has_failed))
+        return change
 
     def _write_off(self, tag: str, seconds: float | None) -> Cost:
-        """Record that a job gives no result. If it took no time, return minus its cost."""
-        cost = self._sent.pop(tag).cost
+        """Record that a job gives no result, and return what its bill changes."""
+        del self._sent[tag]
         self.journal.record_loss(tag, reached_device=seconds != 0, seconds=seconds)
-        if cost is None or seconds != 0:
-            return Cost()
-        self.usage += (refund := Cost(-cost.circuits, 0, -cost.shots, -cost.seconds))
-        return refund
+        return self._charge(tag, seconds, has_failed=True)
 
     def _bar(self, description: str, total: int) -> tqdm:
         automatic = self.progress is None

@@ -3,7 +3,6 @@
 import json
 import os
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -38,8 +37,9 @@ class Journal:
         values: The same for format 1: each Pauli's value, standard error and readout correction.
         open: The intent of each job, by tag, that has no recorded outcome.
         seeds: The seeds that runs have drawn, in order.
-        twins: By backend, the seed and calibration of each twin that was followed by a job.
-        unbilled: The identifier and estimated seconds of each ended job, until the service counts.
+        twins: The seed and calibration of each twin, by backend and place among an estimator's.
+        relied_on: The keys of those that a job has followed.
+        unbilled: The intent of each ended job, by tag, until the service has counted its time.
         spent: The shots and seconds of every job that may have reached the device.
     """
 
@@ -49,11 +49,11 @@ class Journal:
         self.values: dict[str, Floats] = {}
         self.open: dict[str, Record] = {}
         self.seeds: list[int] = []
-        self.twins: dict[str, list[Record]] = defaultdict(list)
-        self.unbilled: dict[str, tuple[str, float]] = {}
+        self.twins: dict[tuple[str, int], Record] = {}
+        self.relied_on: set[tuple[str, int]] = set()
+        self.unbilled: dict[str, Record] = {}
         self.spent = Cost()
         self._is_simulated = is_simulated
-        self._new_twins: list[Record] = []
         self._offset = 0
         self._has_header = self._mid_line = False
         with self.locked():
@@ -84,11 +84,10 @@ class Journal:
         """Note a seed that this run drew."""
         self._write({"type": "seed", "seed": seed})
 
-    def record_twin(self, backend: str, seed: int, calibration: Record | None) -> None:
-        """Note a twin along with the next job. Until one is paid for, nothing hangs on it."""
-        if self.path is not None:
-            record = {"type": "twin", "backend": backend, "seed": seed, "calibration": calibration}
-            self._new_twins.append(record)
+    def record_twin(self, backend: str, index: int, seed: int, calibration: Record | None) -> None:
+        """Note a twin, in place of any earlier one with that backend and index."""
+        record = {"type": "twin", "backend": backend, "index": index}
+        self._write(record | {"seed": seed, "calibration": calibration})
 
     def holders(self) -> dict[int, str]:
         """Return the tag of the open job that holds each copy."""
@@ -109,8 +108,6 @@ class Journal:
         layout: Layout,
     ) -> None:
         """Note a job before submitting it. Each of its circuits gets ``shots``."""
-        while self._new_twins:
-            self._write(self._new_twins.pop(0))
         record = {"type": "job", "tag": tag, "cost": asdict(cost), "shots": shots, "twirls": twirls}
         record["simulated"] = self._is_simulated
         self._write(record | {"pubs": describe_pubs(pubs, keys), "layout": layout})
@@ -198,8 +195,8 @@ class Journal:
         match record:
             case {"type": "seed", "seed": int(seed)} if seed >= 0:
                 self.seeds.append(seed)
-            case {"type": "twin", "backend": str(name), "seed": int(seed)} if seed >= 0:
-                self.twins[name].append(record)
+            case {"type": "twin", "backend": str(name), "index": int(index), "seed": int()}:
+                self.twins[name, index] = record
             case {
                 "type": "intent" | "job" as kind,
                 "tag": str(tag),
@@ -210,6 +207,7 @@ class Journal:
             ):
                 seconds = _seconds(cost.setdefault("seconds", JOB_SECONDS + total * REP_DELAY))
                 self.open[tag] = record
+                self.relied_on.update(self.twins)
                 self._spend(record, Cost(shots=total, seconds=seconds))
             case {"type": "submitted", "tag": str(tag), "job_id": str(job_id)}:
                 self.open.get(tag, {})["job_id"] = job_id
@@ -221,15 +219,12 @@ class Journal:
                 for keys, counts in read_counts(self.open[tag], pubs) if tag in self.open else ():
                     self.results.update((key, (counts, index)) for index, key in enumerate(keys))
                 self._close(tag, record.get("seconds"))
-            case {"type": "failed", "tag": str(tag)}:
-                self._close(tag, record.get("seconds"))
-            case {"type": "unsent", "tag": str(tag)}:
-                if tag in self.open:
-                    self._spend(self.open[tag], Cost(shots=-self.open[tag]["cost"]["shots"]))
-                self._close(tag, 0)
+            case {"type": "failed" | "unsent" as kind, "tag": str(tag)}:
+                self.open.get(tag, {})["has_failed"] = True
+                self._close(tag, 0 if kind == "unsent" else record.get("seconds"))
             case {"type": "usage", "tag": str(tag), "seconds": seconds}:
                 if tag in self.unbilled:
-                    self.spent += Cost(seconds=_seconds(seconds) - self.unbilled.pop(tag)[1])
+                    self._correct(self.unbilled.pop(tag), _seconds(seconds))
             case {"type": kind} if kind in _TYPES + _FORMAT_1_TYPES:
                 raise ValueError("a field is missing or out of range")
 
@@ -237,11 +232,14 @@ class Journal:
         """Forget an intent, and put the seconds that it really took in place of its estimate."""
         if (intent := self.open.pop(tag, None)) is None:
             return
-        estimate = intent["cost"]["seconds"]
         if seconds is not None:
-            self._spend(intent, Cost(seconds=_seconds(seconds) - estimate))
+            self._correct(intent, _seconds(seconds))
         elif intent["type"] == "job" and "job_id" in intent and not self._is_simulated:
-            self.unbilled[tag] = intent["job_id"], estimate
+            self.unbilled[tag] = intent | {"pubs": ()}
+
+    def _correct(self, intent: Record, seconds: float) -> None:
+        estimate = Cost(shots=intent["cost"]["shots"], seconds=intent["cost"]["seconds"])
+        self._spend(intent, estimate.correction(seconds, "has_failed" in intent))
 
     def _spend(self, intent: Record, cost: Cost) -> None:
         if intent.get("simulated", self._is_simulated) == self._is_simulated:

@@ -1,5 +1,6 @@
 """An estimator that runs logical pubs side by side on a device."""
 
+import copy
 import math
 import os
 import warnings
@@ -187,20 +188,22 @@ class PackingEstimator(BaseEstimatorV2):
             self._calibrate()
             journal, name, packer = self._dispatcher.journal, self.backend.name, self._packer
             newest = None if self._dispatcher.sampler.is_free else calibration_of(packer.target)
-            seed, recorded = fixed_seed(self._rng.spawn(1)[0]), journal.twins[name]
+            key, seed = (name, self._twins_made), fixed_seed(copy.deepcopy(self._rng))
             self._twins_made += 1
-            if self._twins_made > len(recorded):
-                journal.record_twin(name, seed, newest)
-                return DeviceTwin(self._new_model(packer), self.settings, seed)
-            record = recorded[self._twins_made - 1]
-            if newest and (earlier := record.get("calibration")) and earlier != newest:
+            record = journal.twins.get(key)
+            if not record or (key not in journal.relied_on and record.get("calibration") != newest):
+                journal.record_twin(*key, seed, newest)
+            elif newest and (earlier := record.get("calibration")) and earlier != newest:
                 warnings.warn(
                     f"{name} has been recalibrated, but this twin repeats the one in the journal, "
                     "so that a rerun pays for nothing again. For a new study, start a new journal.",
                     stacklevel=2,
                 )
                 packer = self._packer_for(with_calibration(packer.target, earlier))
-            return DeviceTwin(self._new_model(packer), self.settings, record["seed"])
+            settings = Settings(
+                self.backend, self.options, self.precision, self._limits, packer.target
+            )
+            return DeviceTwin(self._new_model(packer), settings, journal.twins[key]["seed"])
 
     def plan(self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None) -> Cost:
         """Return what ``run`` would submit now, without sending anything.
@@ -287,6 +290,9 @@ class PackingEstimator(BaseEstimatorV2):
     def close(self) -> None:
         """Refuse further work, and close a session or batch that was opened for it."""
         self._dispatcher.connection.close()
+        if self._dispatcher.journal.unbilled:
+            with self._state.exclusive():
+                self._dispatcher.fetch_bills()
 
     def __copy__(self) -> Self:
         # Clones of a model must share one budget, journal and session.

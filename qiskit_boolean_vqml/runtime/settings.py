@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qiskit.providers import BackendV2
+from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import Estimator, IBMBackend
 from qiskit_ibm_runtime.options_models import EstimatorOptions, SamplerOptions
@@ -62,6 +63,7 @@ class Settings:
         options: EstimatorOptions,
         precision: float | None,
         limits: JobLimits,
+        target: Target | None = None,
     ) -> None:
         chosen = {"default_precision", "default_shots"} & options.model_fields_set
         self.has_precision = precision is not None or bool(chosen)
@@ -84,7 +86,8 @@ class Settings:
             raise ValueError(f"The extrapolator must be one of {[*EXTRAPOLATORS]}, got {named}.")
         delay = options.execution.rep_delay
         delay = getattr(backend, "default_rep_delay", REP_DELAY) if delay is None else delay
-        resets = backend.target.get("reset", {}).values() if options.execution.init_qubits else ()
+        target = backend.target if target is None else target
+        resets = target.get("reset", {}).values() if options.execution.init_qubits else ()
         self.idle_seconds = delay + max((r.duration or 0 for r in resets if r), default=0)
         self.max_execution_time = (
             options.max_execution_time or options.environment.max_execution_time

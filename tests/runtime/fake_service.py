@@ -70,7 +70,8 @@ class Api:
     def session_details(self, session_id):
         details = self.sessions[session_id] | {"accepting_jobs": True}
         details["max_ttl"] = details["max_ttl"] or DEFAULT_MAX_TIME
-        if any(job["session_id"] == session_id for job in self.jobs):
+        states = {job["state"]["status"] for job in self.jobs if job["session_id"] == session_id}
+        if "Completed" in states or (states and self.lasted.get(session_id, 0) > 1):
             details["started_at"] = f"{START.isoformat()}Z"
         if session_id in self.lasted:
             end = START + timedelta(seconds=self.lasted[session_id])

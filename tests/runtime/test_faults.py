@@ -215,6 +215,7 @@ def test_a_budget_in_seconds_caps_the_session_and_each_job_and_counts_the_servic
 
 def test_usage_that_the_service_counts_late_still_binds_the_budget(api):
     api.is_slow_to_bill = True
+    api.faults["poll", 2] = [lambda: api.events.remove(("bill", "0"))]  # pending once more
     assert run(api, max_seconds=10).seconds < 7
     with pytest.raises(BudgetExceededError, match=r"9.00 seconds are spent"):
         run(api, max_seconds=15, precision=0.051)
@@ -235,7 +236,20 @@ def test_a_job_that_max_seconds_would_be_likely_to_stop_is_not_sent(api):
     run(api, max_seconds=refusal.value.needed.seconds)
 
 
-def test_a_job_that_is_not_billed_takes_nothing_from_the_budget(api):
+def test_usage_counts_late_bills_by_the_end(api):
+    api.is_slow_to_bill = True
+    assert run(api).seconds == pytest.approx(3 * SECONDS_PER_JOB)
+
+
+def test_cancelled_work_leaves_its_budget_to_other_work(api, tmp_path):
+    settings = SETTINGS | {"journal": tmp_path / "run.jsonl", "precision": 0.051}
+    submit(PackingEstimator(remote_backend(api), **settings)).cancel()
+    assert run(api, max_shots=SHOTS).shots == SHOTS
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_job_that_is_not_billed_takes_nothing_from_the_budget(api, is_late):
+    api.is_slow_to_bill = is_late
     api.faults["poll", 0] = [lambda: api.set_status(0, "Failed")]
     api.faults["poll", 1] = [lambda: api.set_status(1, "Cancelled")]
     with pytest.raises(RuntimeInvalidStateError):
@@ -289,8 +303,10 @@ def test_ctrl_c_while_errors_are_worked_out_loses_nothing(api, monkeypatch):
     assert len(api.jobs) == 3
 
 
-@pytest.mark.parametrize("has_expired", [False, True])
-def test_an_invalid_job_is_sent_once(api, has_expired):
+@pytest.mark.parametrize(("has_expired", "is_late"), [(False, False), (True, False), (True, True)])
+def test_an_invalid_job_is_sent_once(api, has_expired, is_late):
+    api.is_slow_to_bill = is_late
+
     def fail():
         api.set_status(2, "Failed", reason="Invalid", reason_code=1002)
         if has_expired:

@@ -213,19 +213,23 @@ def test_equal_calls_in_flight_do_not_share_a_result_of_format_1(path):
 
 def test_training_on_a_twin_is_replayed_without_a_seed_and_after_a_recalibration(path, tmp_path):
     api = Api(tmp_path / "service")
-    qnn, X, _ = programs.network()
+    qnn, X, weights = programs.network()
 
-    def script(uses_device=True):
-        device = PackingEstimator(remote_backend(api), journal=path, precision=0.1)
-        weights = train(qnn.on(device.twin()), X, [0.5, -0.5], max_iter=5).weights
-        return qnn.on(device).forward(X, weights) if uses_device else weights
+    def device():
+        return PackingEstimator(remote_backend(api), journal=path, precision=0.1)
+
+    def script():
+        weights = train(qnn.on(device().twin()), X, [0.5, -0.5], max_iter=5).weights
+        return qnn.on(device()).forward(X, weights)
 
     def recalibrate():
         for qubit in api.properties["qubits"]:
             for entry in qubit:
                 entry["value"] *= 1.1 if entry["name"] in ("readout_error", "T1") else 1
 
-    assert not np.array_equal(script(False), script(False))  # nothing paid for hangs on these
+    unused = qnn.on(device().twin()).forward(X, weights)
+    recalibrate()  # nothing that was paid for hangs on that twin, so the next is up to date
+    assert not np.array_equal(qnn.on(device().twin()).forward(X, weights), unused)
     first = script()
     recalibrate()
     api.properties["qubits"][2].append(
