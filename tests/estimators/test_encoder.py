@@ -466,8 +466,8 @@ def test_dates_may_end_in_utc():
     assert BitEncoder().fit_transform(dates).sum(axis=1).tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("before", ["%Y-%m-%d", "%m/%d/%Y"])
-@pytest.mark.parametrize("after", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%d"])
+@pytest.mark.parametrize("before", ["%Y-%m-%d", "%m/%d/%y"])
+@pytest.mark.parametrize("after", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%d"])
 def test_new_rows_may_write_their_dates_otherwise(before, after):
     days = pd.Series(pd.date_range("2021-01-03", periods=40, freq="9D"))
     encoder = BitEncoder().fit(days.dt.strftime(before).to_frame())
@@ -475,9 +475,23 @@ def test_new_rows_may_write_their_dates_otherwise(before, after):
     assert np.array_equal(encoder.transform(days.dt.strftime(after).to_frame()), expected)
 
 
-@pytest.mark.parametrize("cells", [("01/02/2021", "03/04/2021"), ("44230", "44290")])
-def test_new_dates_that_are_unclear_are_refused(cells):
-    encoder = BitEncoder().fit(column(*(f"2021-0{month}-15" for month in range(1, 8)), "99/99/99"))
+@pytest.mark.parametrize(
+    ("before", "cells"),
+    [
+        ("%Y-%m-%d", ("01/02/2021", "03/04/2021")),
+        ("%Y-%m-%d", ("44230", "44290")),
+        ("%Y-%m-%d", ("6/25/35", "7/26/36")),
+        ("%Y-%m-%d", ("Jan-21", "Feb-21", "Mar-21", "Apr-21")),
+        ("%m/%d/%y", ("06/25/65",)),
+        ("%d/%m/%Y", ("10/25/2021", "01/10/2021", "02/10/2021")),
+    ],
+)
+def test_new_dates_that_are_unclear_are_refused(before, cells):
+    encoder = BitEncoder().fit(
+        column(*pd.date_range("2021", periods=40, freq="9D").strftime(before))
+    )
     with pytest.raises(ValueError, match=f"{cells[0]}.*YYYY-MM-DD"):
         encoder.transform(column(*cells))
-    assert encoder.transform(column("99/99/99")).sum() == 1
+    for placeholder in ("99/99/99", "0000-00-00", "-1"):
+        with pytest.warns(UnseenValueWarning):
+            encoder.transform(column(placeholder))

@@ -380,10 +380,7 @@ def _levels(column: Any, codes: Sequence[ColumnCode], name: str) -> Iterator[NDA
         numbers = np.ascontiguousarray(column, dtype=np.float64)
         yield code.levels(Values(numbers)).astype(np.min_scalar_type(code.num_levels))
         return
-    if code.scale:
-        cells = code.scale.read(column, name, code.categories)
-    else:
-        cells = distinct_values(column, name)
+    cells = code.scale.read(column, name) if code.scale else distinct_values(column, name)
     sites = [cells] if code.position is None else by_position(*cells, len(codes))
     for code, (indices, values) in zip(codes, sites, strict=True):
         yield code.levels(values).astype(np.min_scalar_type(code.num_levels)).take(indices)

@@ -3,7 +3,6 @@
 import math
 import re
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from ..._utils.arrays import Floats, Indices
-from .cells import Values, distinct_values, fold, format_number
+from .cells import Values, distinct_values, format_number
 
 SCALE_KINDS = ("number", "integer", "date", "duration", "rank")
 MAX_INTEGER_CATEGORIES = 8
@@ -21,7 +20,9 @@ _ISO_DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?([T ][^Mm]*)?|(19|20)\d\d-\d\d"
 _CLOCK = re.compile(r"(.*?)( \d\d?:\d\d(:\d\d)?( ?[AP]M)?)?", re.IGNORECASE)
 _SHORT_DATE = re.compile(r"\d\d?([-/])(\d\d?|[A-Za-z]{3})\1(\d\d)( .*)?")
 # POSIX reads these years of two digits as 2040 to 2068, and a table may well mean 1940 to 1968.
-_DOUBTFUL_YEARS = range(40, 69)
+_DOUBTFUL_YEARS, _START_OF_2040 = range(40, 69), 2_208_988_800
+_SERIAL_DAY = re.compile(r"[1-6]\d{4}(\.\d+)?")  # as spreadsheets count days
+_STRAYS_EXAMINED, _MOST_PLACEHOLDERS = 50, 3
 # Hours and minutes, or minutes and seconds: the order is the same.
 _TWO_FIELDS, _TWO_FIELD_FORMAT = re.compile(r"\d\d?:[0-5]\d"), "%H:%M"
 _DURATION = re.compile(
@@ -43,10 +44,10 @@ class Scale:
     kind: str = "number"
     reference: Any = None
 
-    def read(self, column: Any, name: str, known: Sequence[Any] = ()) -> tuple[Indices, Values]:
+    def read(self, column: Any, name: str) -> tuple[Indices, Values]:
         """Return what :func:`distinct_values` does, with the numbers on this scale.
 
-        Dates may be in another format than before. ``known`` lists the cells that are no dates.
+        Dates may be in another format than before.
         """
         if self.kind == "date" and isinstance(column.dtype, pd.PeriodDtype):
             column = column.dt.to_timestamp()
@@ -55,13 +56,9 @@ class Scale:
             return indices, Values(np.append(self._seconds(distinct), np.nan))
         indices, values = distinct_values(column, name)
         converted = self.convert(values)
-        if self.kind == "date":
-            words = {fold(word, False) for word in known if isinstance(word, str)}
-            strays = [
-                s for s in converted.texts if re.search(r"\d", s) and fold(s, False) not in words
-            ]
-            converted = _in_another_format(values, converted, strays, name) if strays else converted
-        return indices, converted
+        return indices, _with_other_dates(
+            values, converted, name
+        ) if self.kind == "date" else converted
 
     def convert(self, values: Values) -> Values:
         """Put values on this scale. Those that do not belong on it become texts."""
@@ -83,10 +80,13 @@ class Scale:
             pattern = _ISO_DATE if self.kind == "date" else _DURATION
             cells = [text.removesuffix(" UTC") for text in spellings]
             if self.reference == _TWO_FIELD_FORMAT:
-                cells = [s + ":00" if _TWO_FIELDS.fullmatch(s) else s for s in cells]
+                cells = [s[:-3] if s.count(":") == 2 and s.endswith(":00") else s for s in cells]
+                cells = [s + ":00" if _TWO_FIELDS.fullmatch(s) else "" for s in cells]
             numbers = self._seconds([s if pattern.fullmatch(s) else None for s in cells])
             if self.kind == "date" and self.reference:
-                numbers = np.fmin(numbers, self._seconds(spellings, self.reference))
+                dates = self._seconds(spellings, self.reference)
+                is_doubtful = (dates >= _START_OF_2040) & ("%y" in self.reference)
+                numbers = np.fmin(numbers, np.where(is_doubtful, np.nan, dates))
         rest = np.flatnonzero(np.isnan(numbers) & pd.notna(keys))
         return Values(numbers, rest, spellings[rest].tolist())
 
@@ -187,20 +187,32 @@ def scale_of_texts(values: Values, name: str) -> Scale | None:
     return candidates[best]
 
 
-def _in_another_format(values: Values, converted: Values, strays: list[str], name: str) -> Values:
-    """Read dates that a spreadsheet has rewritten, or keep ``converted`` if few are strays."""
+def _with_other_dates(values: Values, converted: Values, name: str) -> Values:
+    """Also read the dates that ``converted`` left as texts, as after a spreadsheet rewrote them."""
+    sample = converted.texts[:: 1 + len(converted.texts) // _STRAYS_EXAMINED]
+    numbered = [text for text in sample if re.search(r"\d", text)]
+    # A few such texts, like 0000-00-00, may stand for missing dates.
+    strays = numbered if len(numbered) > _MOST_PLACEHOLDERS else [*filter(_may_be_a_date, numbered)]
+    if not strays:
+        return converted
     with warnings.catch_warnings(action="ignore"):
         scale = scale_of_texts(values, name)
-    num_read = np.isfinite(converted.numbers).sum()
-    if scale and scale.kind == "date":
+    is_read = np.isfinite(converted.numbers)
+    if scale and scale.kind == "date" and "%y" not in (scale.reference or ""):
         other = scale.convert(values)
-        return other if np.isfinite(other.numbers).sum() > num_read else converted
-    if len(strays) > num_read:
-        raise ValueError(
-            f"Column {name!r} held dates in training, but now has cells such as {strays[0]!r}, "
-            "whose day, month and year are unclear. Write them as YYYY-MM-DD."
-        )
-    return converted
+        if np.array_equal(other.numbers[is_read], converted.numbers[is_read]):
+            return other
+    elif len(converted.texts) <= is_read.sum():  # a few slips, which count as unseen values
+        return converted
+    raise ValueError(
+        f"Column {name!r} has dates such as {strays[0]!r}, which are not written as in training, "
+        "so that their day, month or century is unclear. Write them as YYYY-MM-DD."
+    )
+
+
+def _may_be_a_date(text: str) -> bool:
+    readings = (pd.to_datetime(text, format=form, errors="coerce") for form in _date_formats(text))
+    return bool(_SERIAL_DAY.fullmatch(text)) or (len(text) > 5 and any(map(pd.notna, readings)))
 
 
 def _date_formats(text: str) -> list[str]:
