@@ -15,12 +15,13 @@ from .._utils.checks import as_reals, as_sample_weight
 from ..fourier.spectrum import FourierSpectrum
 from .base import BooleanEstimator, check_num_outputs
 from .encoding.encoder import BitEncoder
+from .fitting import take_rows
 
 # Many or in a short table, such values may be a class of their own, and must be further out.
 _WILD_GAP, _WILD_ROWS, _MIN_ROWS_FOR_WILD = 5, 0.02, 20
 _VAST_GAP, _VAST_ROWS, _MIN_ROWS_FOR_VAST = 50, 0.2, 6
 _WILD_VARIANCE = 0.1
-_PROBE_FOLDS = 3
+_PROBE_FOLDS, _EXACT = 5, 0.05
 # On a device, in standard deviations of the target. Its square is the R² that shots cost.
 _TOLERANCE, _FLATTEST_LINK = 0.035, 0.25
 
@@ -113,7 +114,7 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
     def _follow_a_rule(
         self, X: Any, values: Floats, clipped: Floats, weights: Floats, groups: Any
     ) -> np.ndarray:
-        """Return which extreme values a model predicts without having been trained on them."""
+        """Return which extreme values are signal, because a model of the columns predicts them."""
         probe = clone(self).on(None).set_params(model="ensemble", solver="convex")
         if isinstance(probe.encoder, BitEncoder):
             probe.encoder.real = None  # an ensemble reads bits alone
@@ -123,15 +124,28 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
                 guesses = probe._fit_values(X, values, weights * ~without, groups)._outputs(X)
             return np.abs(guesses - values) < np.abs(guesses - clipped)
 
-        # What it misses even after training on it needs no further fit.
         is_signal = are_predicted(np.zeros(len(values), dtype=bool))
         suspects = np.flatnonzero(is_signal.any(axis=1) & (weights > 0))
+        if not len(suspects):
+            return is_signal
+        codes, errors = probe.encoder_.codes_, (probe._outputs(X) - values)[weights > 0]
+        is_truth_table = (
+            not any(code.thresholds for code in codes)
+            and math.prod(code.num_levels for code in codes) <= len(values)
+            and (np.abs(errors) <= _EXACT * np.ptp(clipped, axis=0)).all()
+        )
+        if is_truth_table:
+            return is_signal
+        # Elsewhere a rule can fence in any one row, so rows are left out.
+        with warnings.catch_warnings(action="ignore"):
+            bits = BitEncoder().fit_transform(take_rows(X, suspects))
+        copies = np.unique(np.c_[bits, values[suspects]], axis=0, return_inverse=True)[1]
         confirmed = np.zeros_like(is_signal)
-        for fold in range(min(_PROBE_FOLDS, len(suspects))):
-            rows = suspects[fold::_PROBE_FOLDS]
+        for fold in range(min(_PROBE_FOLDS, copies.max() + 1)):
+            rows = suspects[copies % _PROBE_FOLDS == fold]
             confirmed[rows] = are_predicted(np.isin(np.arange(len(values)), rows))[rows]
-        # A rule near its edge needs every row, so most of them speak for all.
-        return is_signal if 2 * confirmed.sum() > is_signal.sum() + 1 else confirmed
+        # A rule's outermost rows cannot be foreseen, so half of them speak for all.
+        return is_signal if 2 * confirmed.sum() >= is_signal[suspects].sum() else confirmed
 
     def _fit_values(self, X: Any, values: Floats, weights: Floats, groups: Any) -> Self:
         relative = weights / weights.max()

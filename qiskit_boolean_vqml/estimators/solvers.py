@@ -123,9 +123,12 @@ class Solver:
     def junta(self) -> Fit:
         """Select a few bits, and fit the table of their values."""
         rows = replace(self.data, loss="squared_error").without_copies()
+        can_validate = (
+            rows.num_observations > 1 and rows.observations.counts.sum() >= _MIN_ROWS_TO_SIZE_JUNTA
+        )
         junta = learn_junta(
             rows,
-            k=1 if rows.num_observations < _MIN_ROWS_TO_SIZE_JUNTA else None,
+            k=None if can_validate else 1,
             embedding=self.embedding,
             seed=self.seed,
             max_k=self.max_qubits,

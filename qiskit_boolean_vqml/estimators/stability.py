@@ -3,9 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import ndtr, stdtr
 
 from .._utils.arrays import Floats
 from ..learning.dataset import are_few_and_large
@@ -24,32 +25,40 @@ def stabilities(
 
     Each fold's model is scored on its held-out rows with and without each of its effects. The
     confidence is the distribution function of Student's t for the mean gain. With few groups, the
-    gain within groups counts too. A set that no fold's model has is left out.
+    gain within groups counts too, if they agree on it. A set that no fold's model has is left out.
     """
     strides = [math.ceil(len(rows) * len(folds) / _MAX_ROWS) for _, rows in folds]
     samples = [
         FoldModel(polynomials, rows.take(np.arange(0, len(rows), stride)))
         for (polynomials, rows), stride in zip(folds, strides, strict=True)
     ]
-    found = _confidences(samples, encoder, link, is_within=False)
+    scores = partial(_t_statistics, samples, encoder, link)
+    found = {columns: float(stdtr(*pair)) for columns, pair in scores(False, True).items()}
     if folds[0].held_out.groups is not None:
         num_groups, num_rows = np.sum([(r.num_observations, len(r)) for _, r in samples], axis=0)
         if are_few_and_large(num_groups, num_rows):
-            within = _confidences(samples, encoder, link, is_within=True)
-            return {columns: max(value, within[columns]) for columns, value in found.items()}
+            by_rows, by_groups = scores(True, False), scores(True, True)
+            for columns, value in found.items():
+                within = min(stdtr(*by_rows[columns]), ndtr(by_groups[columns][1]))
+                found[columns] = max(value, float(within))
     return found
 
 
-def _confidences(
-    folds: Sequence[FoldModel], encoder: BitEncoder, link: Link | None, is_within: bool
-) -> dict[tuple[int, ...], float]:
+def _t_statistics(
+    folds: Sequence[FoldModel],
+    encoder: BitEncoder,
+    link: Link | None,
+    is_within: bool,
+    by_groups: bool,
+) -> dict[tuple[int, ...], tuple[float, float]]:
+    """Return the degrees of freedom, and each effect's mean gain over its standard error."""
     # Over independent draws: the sums of their gains, of gains squared, and of gain times weight.
     moments: dict[tuple[int, ...], Floats] = defaultdict(lambda: np.zeros(3))
     num_draws = total_weight = squared_weights = 0.0
     for polynomials, rows in folds:
         # A row that counts several observations is several draws, and a group's rows are one.
         counts = np.ones(len(rows)) if rows.counts is None else rows.observations.counts
-        is_grouped = rows.groups is not None and not is_within
+        is_grouped = rows.groups is not None and by_groups
         units = rows.observations.groups if is_grouped else np.arange(len(rows))
         weights = np.bincount(units, rows.weights / np.sqrt(counts))
         num_draws += len(weights) + (counts - 1).sum()
@@ -71,11 +80,9 @@ def _confidences(
             draws = np.bincount(units, gains / np.sqrt(counts))
             moments[part.columns] += gains.sum(), draws @ draws, draws @ weights
 
-    def confidence(gain: float, squares: float, products: float) -> float:
+    def statistic(gain: float, squares: float, products: float) -> float:
         mean = gain / total_weight
-        variance = squares - 2 * mean * products + mean**2 * squared_weights
-        if num_draws < 2 or variance <= 0:
-            return float(gain > 0 and num_draws > 1)
-        return float(stdtr(num_draws - 1, gain / math.sqrt(variance * num_draws / (num_draws - 1))))
+        variance = max(squares - 2 * mean * products + mean**2 * squared_weights, 1e-300)
+        return gain * math.sqrt((1 - 1 / num_draws) / variance)
 
-    return {columns: confidence(*sums) for columns, sums in moments.items()}
+    return {columns: (max(1, num_draws - 1), statistic(*sums)) for columns, sums in moments.items()}

@@ -245,12 +245,15 @@ def patients(rng, num_rows):
     return X, ((X.age - 50) / 10 + (X.sex == "m")).to_numpy()
 
 
-def test_a_wild_target_is_not_explained_by_thresholds_that_isolate_its_row(rng):
-    for row in range(6):
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_wild_target_is_not_explained_by_thresholds_that_isolate_its_row(rng, copies):
+    for row in range(4):
         X, truth = patients(rng, 100)
         y = np.where(X.index == row, 999, truth + 0.2 * rng.normal(size=100))
         with pytest.warns(WildTargetWarning, match=f"999 in row p{row}"):
-            model = regressor().fit(X.rename("p{}".format), y)
+            model = regressor().fit(
+                pd.concat([X.rename("p{}".format)] * copies), np.tile(y, copies)
+            )
         assert model.score(X, truth) > 0.7
 
 
@@ -270,3 +273,34 @@ def test_a_few_sites_confirm_neither_noise_nor_their_own_levels(rng):
         y = rng.normal(size=5)[sites] + rng.normal(size=400)
         stable += len(regressor().fit(X, y, groups=sites).explain().stable.effects)
     assert stable <= 1
+
+
+def test_a_spike_in_a_truth_table_is_kept():
+    X = cube(6)
+    y = X[:, 0] + X[:, 1] / 2 + 100 * X[:, :5].all(axis=1)
+    assert regressor().fit(X, y).score(X, y) > 0.999
+
+
+def test_slopes_that_differ_from_site_to_site_are_not_stable(rng):
+    sites, stable = np.arange(600) % 12, 0
+    for _ in range(10):
+        X = rng.integers(0, 2, (600, 6))
+        y = (X * rng.normal(size=(12, 6))[sites]).sum(axis=1) + 0.3 * rng.normal(size=600)
+        stable += bool(regressor().fit(X, y, groups=sites).explain().stable.effects)
+    assert stable <= 1
+
+
+def test_a_wild_target_is_not_explained_by_the_categories_of_its_row():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.integers(0, 7, (300, 6))
+        y = np.r_[-999, (2.0 * (X[:, 0] == 1) + 0.3 * rng.normal(size=300))[1:]]
+        with pytest.warns(WildTargetWarning):
+            regressor().fit(X, y)
+
+
+def test_a_junta_is_sized_within_a_few_sites(rng):
+    X, sites = rng.integers(0, 2, (600, 10)), np.arange(600) % 2
+    truth = X[:, 0] + X[:, 1] * X[:, 2]
+    y = truth + sites + 0.2 * rng.normal(size=600)
+    assert regressor("junta").fit(X, y, groups=sites).spectrum_.degree >= 2

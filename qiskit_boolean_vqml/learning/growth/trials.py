@@ -1,7 +1,7 @@
 """Cross-validate paths of rules, and choose the simplest model that held-out rows confirm."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -27,7 +27,7 @@ _RULES_BEFORE_GIVING_UP = 64
 _LARGE_RULES, _WORTH_A_LARGE_STEP = 300, 0.01
 _TOLERANCE = 0.04
 # The standard errors by which held-out rows must favour a model over the simpler kind.
-_FOR_ANY_EFFECT, _FOR_A_LINK = 3.0, 1.0
+_FOR_ANY_EFFECT, _FOR_AGREEMENT, _FOR_A_LINK = 3.0, 2.5, 1.0
 _FOR_INTERACTIONS = {False: 1.5, True: 0.5}  # behind a link, a few large targets widen the error
 
 
@@ -191,9 +191,8 @@ class CrossValidation:
                 finalists.append(additive)
         winner = finalists[-1 if self._beats(finalists[-1], finalists[0], _FOR_A_LINK) else 0]
         # Clark and West's test for nested models: do the predictions move towards the targets?
-        if not any(
-            self._is_positive(data, (old - new) * old, (old - new) * new, _FOR_ANY_EFFECT)
-            for data, old, new in self._comparisons(self._constant, winner)
+        if not self._gains(
+            self._constant, winner, lambda a, b: ((a - b) * a, (a - b) * b), _FOR_ANY_EFFECT
         ):
             return self._constant
         rivals = kinds[winner.link is not None, winner.is_additive]
@@ -219,25 +218,35 @@ class CrossValidation:
         return kinds
 
     def _beats(self, trial: Trial, simpler: Trial, margin: float) -> bool:
-        return simpler.error > self._as_good_as(trial.error) and any(
-            self._is_positive(data, old**2 - new**2, old**2 - new**2, margin)
-            for data, old, new in self._comparisons(simpler, trial)
+        return simpler.error > self._as_good_as(trial.error) and self._gains(
+            simpler, trial, lambda a, b: (a**2 - b**2,) * 2, margin
         )
 
-    def _comparisons(self, old: Trial, new: Trial) -> Iterator[tuple[Dataset, Floats, Floats]]:
-        """Yield two trials' residuals, with the data whose observations are independent in them."""
-        data, centred = self._data, self.held_out.within_groups
-        yield data, old.residuals, new.residuals
-        if self._has_few_groups:  # they can still confirm what the rows within each show
-            apart = replace(data, groups=np.arange(len(data)))
-            yield apart, centred(old.residuals), centred(new.residuals)
-
-    def _is_positive(self, data: Dataset, gains: Floats, noise: Floats, margin: float) -> bool:
+    def _gains(
+        self,
+        old: Trial,
+        new: Trial,
+        gain_and_noise: Callable[[Floats, Floats], Sequence[Floats]],
+        margin: float,
+    ) -> bool:
         """Return whether the mean gain is above ``margin`` standard errors of the mean noise."""
-        mean = np.average(gains.sum(axis=1), weights=self.held_out.weights)
-        # Student's t, with half the degrees of freedom because the folds share training rows.
-        margin = stdtrit(max(1, data.num_observations / 2), ndtr(margin))
-        return bool(mean > margin * data.standard_error(self.folds, noise.sum(axis=1)))
+
+        def is_above(
+            data: Dataset, residuals: Sequence[Floats], errors: float | None = None
+        ) -> bool:
+            gain, noise = (part.sum(axis=1) for part in gain_and_noise(*residuals))
+            # Student's t, with half the degrees of freedom because the folds share training rows.
+            errors = errors or stdtrit(max(1, data.num_observations / 2), ndtr(margin))
+            mean = np.average(gain, weights=self.held_out.weights)
+            return bool(mean > errors * data.standard_error(self.folds, noise))
+
+        data, residuals = self._data, (old.residuals, new.residuals)
+        if (found := is_above(data, residuals)) or not self._has_few_groups:
+            return found
+        # A few groups can still confirm what the rows within them show, if they roughly agree.
+        centred = list(map(self.held_out.within_groups, residuals))
+        by_rows = replace(data, groups=np.arange(len(data)))
+        return is_above(by_rows, centred) and is_above(data, centred, min(margin, _FOR_AGREEMENT))
 
     def _has_finished(self, errors: list[float], latest: Trial) -> bool:
         num_rows, num_outputs = self._data.targets.shape
