@@ -43,6 +43,7 @@ class Connection:
         mode: The session or batch now in use, or None in job mode.
         service: The account that holds the backend's jobs, or None for any backend but IBM's.
         max_retries: How often to repeat a failed job.
+        mode_has_jobs: Whether jobs were sent to that session or batch, and not cancelled here.
     """
 
     def __init__(
@@ -57,7 +58,7 @@ class Connection:
         self.backend = Sampler(mode).backend() if isinstance(mode, Session) else mode
         self.service = self.backend.service if isinstance(self.backend, IBMBackend) else None
         self.max_retries, self._backoff, self._pace = max_retries, backoff, jobs_per_minute
-        self._is_closed = self._owns_mode = self._mode_has_jobs = False
+        self._is_closed = self._owns_mode = self.mode_has_jobs = False
         self._renewals, self._max_time = 0.0, None
 
     def adopt(self, max_time: Any, renewals: float) -> None:
@@ -99,7 +100,7 @@ class Connection:
         # A batch that was never opened sends single jobs to the backend itself.
         mode = self.mode or Sampler(self.backend).mode or Batch(self.backend, create_new=False)
         job = Sampler(mode, options).run(pubs, shots=shots)
-        self._mode_has_jobs = True
+        self.mode_has_jobs = True
         created.append(max(now, time.monotonic()))
         return job
 
@@ -143,7 +144,7 @@ class Connection:
             return
         self.check_open()
         used = self._time_used(mode)  # the service also closes one that is left without jobs
-        is_stopped = self._mode_has_jobs if used is None else used <= _NEARLY_ALL
+        is_stopped = self.mode_has_jobs if used is None else used <= _NEARLY_ALL
         if is_stopped or self._renewals < 1:
             is_capped = self._owns_mode and not is_stopped
             remedy = "Raise max_time or max_renewals" if is_capped else "Open a new one"
@@ -151,7 +152,7 @@ class Connection:
                 f"The {type(mode).__name__.lower()} has closed or reached its max_time, and work "
                 f"is left. {remedy}; with a journal, a rerun keeps the finished work."
             )
-        self._renewals, self._mode_has_jobs = self._renewals - 1, False
+        self._renewals, self.mode_has_jobs = self._renewals - 1, False
         ended: Any = mode
         self.mode = self.persist(lambda: type(ended)(self.backend, max_time=self._max_time))
         with suppress(*SERVICE_ERRORS):

@@ -140,6 +140,7 @@ class Dispatcher:
 
     def cancel(self, call: Call) -> None:
         """Cancel the awaited jobs that have not ended."""
+        self.connection.mode_has_jobs = False
         for tag, _ in call.waiting:
             if tag in self._sent:
                 with suppress(RuntimeInvalidStateError):

@@ -207,7 +207,11 @@ class Journal:
             ):
                 seconds = _seconds(cost.setdefault("seconds", JOB_SECONDS + total * REP_DELAY))
                 self.open[tag] = record
-                self.relied_on.update(self.twins)
+                self.relied_on.update(
+                    key
+                    for key, twin in self.twins.items()
+                    if not (record.get("simulated") and twin.get("calibration"))
+                )
                 self._spend(record, Cost(shots=total, seconds=seconds))
             case {"type": "submitted", "tag": str(tag), "job_id": str(job_id)}:
                 self.open.get(tag, {})["job_id"] = job_id

@@ -146,7 +146,7 @@ class PackingEstimator(BaseEstimatorV2):
         )
         self._state = RunState(self._dispatcher)
         seed = self.options.simulator.seed_simulator if seed is None else seed
-        self._rng = np.random.default_rng(seed)
+        self._rng, self._is_seeded = np.random.default_rng(seed), seed is not None
         self._call_limit = Budget()
         self._seeds_drawn = self._twins_made = 0
 
@@ -188,10 +188,14 @@ class PackingEstimator(BaseEstimatorV2):
             self._calibrate()
             journal, name, packer = self._dispatcher.journal, self.backend.name, self._packer
             newest = None if self._dispatcher.sampler.is_free else calibration_of(packer.target)
-            key, seed = (name, self._twins_made), fixed_seed(copy.deepcopy(self._rng))
+            key = name, self._twins_made
+            seed = fixed_seed(copy.deepcopy(self._rng)) + self._twins_made
             self._twins_made += 1
-            record = journal.twins.get(key)
-            if not record or (key not in journal.relied_on and record.get("calibration") != newest):
+            record = journal.twins.get(key, {})
+            is_outdated = record.get("calibration") != newest or (
+                self._is_seeded and record.get("seed") != seed
+            )
+            if not record or (is_outdated and key not in journal.relied_on):
                 journal.record_twin(*key, seed, newest)
             elif newest and (earlier := record.get("calibration")) and earlier != newest:
                 warnings.warn(

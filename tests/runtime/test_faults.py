@@ -523,3 +523,11 @@ def test_the_batch_is_closed_when_a_setting_is_refused(api):
     with pytest.raises(ValueError, match="gap"):
         run(api, gap=-1)
     assert api.sessions["session-0"]["state"] == "closed"
+
+
+def test_a_batch_left_idle_after_its_jobs_were_cancelled_is_replaced(api):
+    with runtime_batch(remote_backend(api), **SETTINGS) as device:
+        submit(device).cancel()
+        api.close_session("session-0")
+        finish(submit(device))
+    assert api.paid_shots == SHOTS

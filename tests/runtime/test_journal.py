@@ -1,6 +1,7 @@
 import json
 import platform
 import shutil
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -253,3 +254,15 @@ def test_all_that_release_0_2_paid_for_is_answered(path, tmp_path):
     for name, expected in json.loads((folder / "finished.json").read_text()).items():
         np.testing.assert_allclose(found[name], expected, rtol=1e-9, atol=1e-12)
     assert not api.jobs
+
+
+def test_twins_follow_their_seeds_and_calibration_until_a_job_relies_on_them(path, tmp_path):
+    api = Api(tmp_path / "service")
+    devices = [PackingEstimator(remote_backend(api), journal=path, seed=seed) for seed in (1, 2)]
+    seeds = {device.twin().seed for device in devices for _ in range(2)}
+    assert len(seeds) == 4
+    values(estimator(path))  # a rehearsal on Aer
+    for entry in api.properties["qubits"][1]:
+        entry["value"] *= 1.1
+    with warnings.catch_warnings(action="error"):
+        assert PackingEstimator(remote_backend(api), journal=path).twin().seed not in seeds
