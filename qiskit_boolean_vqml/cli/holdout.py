@@ -74,7 +74,7 @@ def forest_score(
         features.append(bits[:, indices[len(code.thresholds) :]])
         if code.scale:
             largest = np.finfo(np.float32).max / len(X)
-            cells, values = code.scale.read(X[name], name)
+            cells, values = code.scale.read(X[name], name, code.categories)
             features.append(values.numbers.clip(-largest, largest)[cells, None])
     inputs = np.hstack(features, dtype=np.float32)
     if not inputs.size:

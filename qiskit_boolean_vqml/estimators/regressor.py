@@ -22,6 +22,7 @@ _WILD_GAP, _WILD_ROWS, _MIN_ROWS_FOR_WILD = 5, 0.02, 20
 _VAST_GAP, _VAST_ROWS, _MIN_ROWS_FOR_VAST = 50, 0.2, 6
 _WILD_VARIANCE = 0.1
 _PROBE_FOLDS, _EXACT = 5, 0.05
+_MOST_COPIES = 4  # more equal rows than this are separate observations
 # On a device, in standard deviations of the target. Its square is the R² that shots cost.
 _TOLERANCE, _FLATTEST_LINK = 0.035, 0.25
 
@@ -140,9 +141,11 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         with warnings.catch_warnings(action="ignore"):
             bits = BitEncoder().fit_transform(take_rows(X, suspects))
         copies = np.unique(np.c_[bits, values[suspects]], axis=0, return_inverse=True)[1]
+        are_draws = np.bincount(copies)[copies] > _MOST_COPIES
+        folds = np.where(are_draws, np.cumsum(are_draws), copies) % _PROBE_FOLDS
         confirmed = np.zeros_like(is_signal)
-        for fold in range(min(_PROBE_FOLDS, copies.max() + 1)):
-            rows = suspects[copies % _PROBE_FOLDS == fold]
+        for fold in np.unique(folds):
+            rows = suspects[folds == fold]
             confirmed[rows] = are_predicted(np.isin(np.arange(len(values)), rows))[rows]
         # A rule's outermost rows cannot be foreseen, so half of them speak for all.
         return is_signal if 2 * confirmed.sum() >= is_signal[suspects].sum() else confirmed

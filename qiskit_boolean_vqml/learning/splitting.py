@@ -136,7 +136,10 @@ def observations(
 
     separate = np.arange(len(pairs))
     if is_measured:
-        separate, counts = pairs, ones
+        # A value that recurs far more than the others is a fixed one, such as a floor or a fee.
+        ties = np.bincount(pairs)
+        is_fixed = ties[pairs] > _MAX_REPLICATES * np.median(ties)
+        separate, counts = np.where(is_fixed, num_pairs + separate, pairs), ones
     elif is_tiled:
         order = np.argsort(pairs, kind="stable")
         separate[order] = (np.cumsum(counts[order]) - 1) // factor

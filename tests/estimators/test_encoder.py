@@ -495,3 +495,16 @@ def test_new_dates_that_are_unclear_are_refused(before, cells):
     for placeholder in ("99/99/99", "0000-00-00", "-1"):
         with pytest.warns(UnseenValueWarning):
             encoder.transform(column(placeholder))
+
+
+def test_a_placeholder_from_training_is_read_alike_on_its_own():
+    cells = column(*(f"2021-0{month}-15" for month in range(1, 8)), "12/31/9999", "1/1/1900")
+    encoder = BitEncoder().fit(cells)
+    alone = [encoder.transform(cells[row : row + 1])[0] for row in range(9)]
+    assert np.array_equal(alone, encoder.transform(cells))
+    assert len(np.unique(alone, axis=0)) == 9
+
+
+def test_seconds_after_training_on_two_fields_are_refused():
+    with pytest.raises(ValueError, match="two fields in training"):
+        BitEncoder().fit(column("30:10", "40:53", "59:30")).transform(column("1:02:10"))

@@ -304,3 +304,16 @@ def test_a_junta_is_sized_within_a_few_sites(rng):
     truth = X[:, 0] + X[:, 1] * X[:, 2]
     y = truth + sites + 0.2 * rng.normal(size=600)
     assert regressor("junta").fit(X, y, groups=sites).spectrum_.degree >= 2
+
+
+def test_a_flat_fee_that_many_equal_rows_share_is_kept(rng):
+    plans = np.r_[["enterprise"] * 15, rng.choice(["free", "basic", "pro"], 985)]
+    y = np.where(plans == "enterprise", 5000, 20.0 * (plans == "pro") + rng.normal(size=1000))
+    found = regressor().fit(plans[:, None], y).predict([["enterprise"], ["pro"], ["free"]])
+    assert found == pytest.approx([5000, 20, 0], rel=0.01, abs=3)
+
+
+def test_two_sites_confirm_an_effect_whose_size_differs(rng):
+    X, sites = rng.integers(0, 2, (600, 6)), np.arange(600) % 2
+    y = X[:, 0] * (1 + 1.5 * sites) + 0.3 * rng.normal(size=600)
+    assert regressor().fit(X, y, groups=sites).score(X, y) > 0.4

@@ -380,7 +380,8 @@ def _levels(column: Any, codes: Sequence[ColumnCode], name: str) -> Iterator[NDA
         numbers = np.ascontiguousarray(column, dtype=np.float64)
         yield code.levels(Values(numbers)).astype(np.min_scalar_type(code.num_levels))
         return
-    cells = code.scale.read(column, name) if code.scale else distinct_values(column, name)
+    scale, known = code.scale, code.categories
+    cells = scale.read(column, name, known) if scale else distinct_values(column, name)
     sites = [cells] if code.position is None else by_position(*cells, len(codes))
     for code, (indices, values) in zip(codes, sites, strict=True):
         yield code.levels(values).astype(np.min_scalar_type(code.num_levels)).take(indices)

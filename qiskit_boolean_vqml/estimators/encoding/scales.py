@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from ..._utils.arrays import Floats, Indices
-from .cells import Values, distinct_values, format_number
+from .cells import Values, distinct_values, fold, format_number
 
 SCALE_KINDS = ("number", "integer", "date", "duration", "rank")
 MAX_INTEGER_CATEGORIES = 8
@@ -44,10 +45,10 @@ class Scale:
     kind: str = "number"
     reference: Any = None
 
-    def read(self, column: Any, name: str) -> tuple[Indices, Values]:
+    def read(self, column: Any, name: str, known: Sequence[Any] = ()) -> tuple[Indices, Values]:
         """Return what :func:`distinct_values` does, with the numbers on this scale.
 
-        Dates may be in another format than before.
+        Dates may be in another format than before. ``known`` lists the cells that are no dates.
         """
         if self.kind == "date" and isinstance(column.dtype, pd.PeriodDtype):
             column = column.dt.to_timestamp()
@@ -56,9 +57,19 @@ class Scale:
             return indices, Values(np.append(self._seconds(distinct), np.nan))
         indices, values = distinct_values(column, name)
         converted = self.convert(values)
-        return indices, _with_other_dates(
-            values, converted, name
-        ) if self.kind == "date" else converted
+        words = {fold(word, False) for word in known if isinstance(word, str)}
+        sample = converted.texts[:: 1 + len(converted.texts) // _STRAYS_EXAMINED]
+        unread = [text for text in sample if fold(text, False) not in words]
+        if self.kind == "date":
+            return indices, _with_other_dates(values, converted, unread, name)
+        if self.reference == _TWO_FIELD_FORMAT and (
+            longer := [*filter(_DURATION.fullmatch, unread)]
+        ):
+            raise ValueError(
+                f"Column {name!r} has {longer[0]!r}, but had times of two fields in training, "
+                "which may start with hours or with minutes. Write the new ones likewise."
+            )
+        return indices, converted
 
     def convert(self, values: Values) -> Values:
         """Put values on this scale. Those that do not belong on it become texts."""
@@ -187,10 +198,9 @@ def scale_of_texts(values: Values, name: str) -> Scale | None:
     return candidates[best]
 
 
-def _with_other_dates(values: Values, converted: Values, name: str) -> Values:
+def _with_other_dates(values: Values, converted: Values, unread: list[str], name: str) -> Values:
     """Also read the dates that ``converted`` left as texts, as after a spreadsheet rewrote them."""
-    sample = converted.texts[:: 1 + len(converted.texts) // _STRAYS_EXAMINED]
-    numbered = [text for text in sample if re.search(r"\d", text)]
+    numbered = [text for text in unread if re.search(r"\d", text)]
     # A few such texts, like 0000-00-00, may stand for missing dates.
     strays = numbered if len(numbered) > _MOST_PLACEHOLDERS else [*filter(_may_be_a_date, numbered)]
     if not strays:

@@ -26,6 +26,7 @@ _PATIENCE = 4
 _RULES_BEFORE_GIVING_UP = 64
 _LARGE_RULES, _WORTH_A_LARGE_STEP = 300, 0.01
 _TOLERANCE = 0.04
+_GROUPS_TO_COMPARE = 4  # the spread of fewer tells nothing
 # The standard errors by which held-out rows must favour a model over the simpler kind.
 _FOR_ANY_EFFECT, _FOR_AGREEMENT, _FOR_A_LINK = 3.0, 2.5, 1.0
 _FOR_INTERACTIONS = {False: 1.5, True: 0.5}  # behind a link, a few large targets widen the error
@@ -246,7 +247,10 @@ class CrossValidation:
         # A few groups can still confirm what the rows within them show, if they roughly agree.
         centred = list(map(self.held_out.within_groups, residuals))
         by_rows = replace(data, groups=np.arange(len(data)))
-        return is_above(by_rows, centred) and is_above(data, centred, min(margin, _FOR_AGREEMENT))
+        return is_above(by_rows, centred) and (
+            data.num_observations < _GROUPS_TO_COMPARE
+            or is_above(data, centred, min(margin, _FOR_AGREEMENT))
+        )
 
     def _has_finished(self, errors: list[float], latest: Trial) -> bool:
         num_rows, num_outputs = self._data.targets.shape
