@@ -3,7 +3,7 @@
 A gate is known by its type or its definition, never by its name: anyone can call a gate "rx".
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from typing import TypeAlias
 
@@ -14,6 +14,7 @@ from qiskit.circuit import (
     Delay,
     Operation,
     Parameter,
+    ParameterVector,
     QuantumCircuit,
     SessionEquivalenceLibrary,
 )
@@ -58,6 +59,12 @@ def standard_parameters(count: int) -> tuple[Parameter, ...]:
 @cache
 def _standard_parameter(index: int) -> Parameter:
     return Parameter(f"__standard{index}")
+
+
+def fresh_parameters(prefix: str, taken: Iterable[Parameter], count: int) -> ParameterVector:
+    """Return parameters whose names are longer than any that is taken, and so cannot clash."""
+    longest = max((parameter.name for parameter in taken), key=len, default="")
+    return ParameterVector(prefix + longest, count)
 
 
 def flatten(
@@ -125,14 +132,14 @@ def _body(operation: Operation) -> QuantumCircuit | None:
     except UnsupportedCircuitError:
         raise
     except (QiskitError, TypeError) as error:
-        raise (UnsupportedCircuitError if _is_bound(operation) else NeedsValuesError)(
+        message = (
             f"The gate '{operation.name}' cannot be written as simpler gates ({error}). "
             "Replace it by standard gates."
-            + (
-                ""
-                if _is_bound(operation)
-                else " EstimatorQNN on a FastEstimator takes it as it is."
-            )
+        )
+        if _is_bound(operation):
+            raise UnsupportedCircuitError(message) from None
+        raise NeedsValuesError(
+            f"{message} EstimatorQNN on a FastEstimator takes it as it is."
         ) from None
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from qiskit.circuit import ParameterVector
 from scipy.sparse import csr_array
 
 from .._utils.arrays import Floats
+from .._utils.circuits import fresh_parameters
 from ..engine.cpu.losses import Targets
 from .engine_evaluator import EngineEvaluator, EngineRows
 from .engine_groups import BoundGroup, RealRows
@@ -95,8 +95,7 @@ def with_input_shifts(
     for group in groups:
         measured = group.measured
         reals = [measured.inputs[index] for index in sorted(measured.real_inputs)]
-        longest_name = max((p.name for p in measured.circuit.parameters), key=len, default="")
-        shifts = ParameterVector(f"shift_{longest_name}", len(reals))
+        shifts = fresh_parameters("shift_", measured.circuit.parameters, len(reals))
         moved = {real: real + shift for real, shift in zip(reals, shifts, strict=True)}
         shifted = measured._with(
             circuit=measured.circuit.assign_parameters(moved), angles=(*measured.angles, *shifts)

@@ -4,12 +4,13 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
+from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit.circuit.library import PauliEvolutionGate
 from qiskit.quantum_info import SparsePauliOp
 from qiskit.transpiler import PassManager
 from qiskit.transpiler.passes import ApplyLayout, SetLayout
 
+from .._utils.circuits import fresh_parameters
 from .._utils.paulis import letters_of
 from ..library import Embedding, EmbeddingLike, as_embedding
 from .base import QNN
@@ -254,7 +255,7 @@ def _with_own_names(ansatz: QuantumCircuit, embedding: QuantumCircuit) -> Quantu
     ]
     if not any(parameter.name in taken for parameter in weights):
         return ansatz
-    fresh = ParameterVector("_" + max(taken, key=len), len(weights))
+    fresh = fresh_parameters("_", embedding.parameters, len(weights))
     return ansatz.assign_parameters(dict(zip(weights, fresh, strict=True)))
 
 

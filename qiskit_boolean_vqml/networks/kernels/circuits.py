@@ -5,13 +5,13 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from qiskit.circuit import ParameterVector, Reset
+from qiskit.circuit import Reset
 from qiskit.quantum_info import SparsePauliOp
 from qiskit.transpiler.passes import RemoveResetInZeroState
 
 from ..._utils.arrays import Complexes, Floats, Indices, Inputs
 from ..._utils.bits import distinct_rows
-from ..._utils.circuits import flatten, flattened
+from ..._utils.circuits import flatten, flattened, fresh_parameters
 from ..._utils.paulis import pauli_list, z_strings
 from ...engine.expectations import statevectors
 from ...engine.frontend.tape import Tape
@@ -90,8 +90,7 @@ def compute_uncompute(embedded: MeasuredCircuit) -> LinearQNN:
     if any(isinstance(instruction.operation, Reset) for instruction in flatten(circuit)):
         circuit = RemoveResetInZeroState()(flattened(circuit))  # as from initialize; no inverse
     width = circuit.num_qubits
-    unused_name = "_" + max((each.name for each in inputs), key=len, default="")
-    pair = ParameterVector(unused_name, 2 * len(inputs))
+    pair = fresh_parameters("_", inputs, 2 * len(inputs))
     first, second = (
         circuit.assign_parameters(dict(zip(inputs, half, strict=True)))
         for half in (pair[: len(inputs)], pair[len(inputs) :])

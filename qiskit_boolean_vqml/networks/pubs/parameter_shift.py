@@ -9,12 +9,11 @@ from qiskit.circuit import (
     CircuitInstruction,
     Parameter,
     ParameterExpression,
-    ParameterVector,
     QuantumCircuit,
 )
 
 from ..._utils.arrays import Floats
-from ..._utils.circuits import flatten
+from ..._utils.circuits import flatten, fresh_parameters
 from ...engine.frontend.angles import Formula
 from ...engine.frontend.reader import shift_frequencies
 
@@ -117,9 +116,8 @@ def _with_offsets(
         return _is_rotation(instruction) or not holds_weights
 
     instructions = list(flatten(circuit, is_kept))
-    longest_name = max((parameter.name for parameter in circuit.parameters), key=len)
     count = sum(_holds(angle, weights) for gate in instructions for angle in gate.params)
-    fresh = iter(ParameterVector(f"offset_{longest_name}", count))
+    fresh = iter(fresh_parameters("offset_", circuit.parameters, count))
     offsets = {}
     for instruction in instructions:
         operation = instruction.operation
