@@ -13,6 +13,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length
 from .._utils.arrays import Floats
 from .._utils.checks import as_reals, as_sample_weight
 from ..fourier.spectrum import FourierSpectrum
+from ..learning.splitting import FEW_COPIES
 from .base import BooleanEstimator, check_num_outputs
 from .encoding.encoder import BitEncoder
 from .fitting import take_rows
@@ -22,7 +23,6 @@ _WILD_GAP, _WILD_ROWS, _MIN_ROWS_FOR_WILD = 5, 0.02, 20
 _VAST_GAP, _VAST_ROWS, _MIN_ROWS_FOR_VAST = 50, 0.2, 6
 _WILD_VARIANCE = 0.1
 _PROBE_FOLDS, _EXACT = 5, 0.05
-_MOST_COPIES = 4  # more equal rows than this are separate observations
 # On a device, in standard deviations of the target. Its square is the R² that shots cost.
 _TOLERANCE, _FLATTEST_LINK = 0.035, 0.25
 
@@ -120,16 +120,19 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         if isinstance(probe.encoder, BitEncoder):
             probe.encoder.real = None  # an ensemble reads bits alone
 
-        def are_predicted(without: np.ndarray) -> np.ndarray:
+        def predictions(probe_weights: Floats) -> Floats:
             with warnings.catch_warnings(action="ignore"):  # the fit that counts will warn
-                guesses = probe._fit_values(X, values, weights * ~without, groups)._outputs(X)
+                return probe._fit_values(X, values, probe_weights, groups)._outputs(X)
+
+        def are_predicted(guesses: Floats) -> np.ndarray:
             return np.abs(guesses - values) < np.abs(guesses - clipped)
 
-        is_signal = are_predicted(np.zeros(len(values), dtype=bool))
+        fitted = predictions(weights)
+        is_signal = are_predicted(fitted)
         suspects = np.flatnonzero(is_signal.any(axis=1) & (weights > 0))
         if not len(suspects):
             return is_signal
-        codes, errors = probe.encoder_.codes_, (probe._outputs(X) - values)[weights > 0]
+        codes, errors = probe.encoder_.codes_, (fitted - values)[weights > 0]
         is_truth_table = (
             not any(code.thresholds for code in codes)
             and math.prod(code.num_levels for code in codes) <= len(values)
@@ -141,12 +144,14 @@ class BooleanRegressor(RegressorMixin, BooleanEstimator):
         with warnings.catch_warnings(action="ignore"):
             bits = BitEncoder().fit_transform(take_rows(X, suspects))
         copies = np.unique(np.c_[bits, values[suspects]], axis=0, return_inverse=True)[1]
-        are_draws = np.bincount(copies)[copies] > _MOST_COPIES
+        are_draws = np.bincount(copies)[copies] > FEW_COPIES
         folds = np.where(are_draws, np.cumsum(are_draws), copies) % _PROBE_FOLDS
         confirmed = np.zeros_like(is_signal)
         for fold in np.unique(folds):
             rows = suspects[folds == fold]
-            confirmed[rows] = are_predicted(np.isin(np.arange(len(values)), rows))[rows]
+            without = weights.copy()
+            without[rows] = 0
+            confirmed[rows] = are_predicted(predictions(without))[rows]
         # A rule's outermost rows cannot be foreseen, so half of them speak for all.
         return is_signal if 2 * confirmed.sum() >= is_signal[suspects].sum() else confirmed
 

@@ -2,14 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import ndtr, stdtr
 
-from .._utils.arrays import Floats
-from ..learning.dataset import are_few_and_large
+from .._utils.arrays import Floats, Indices
+from ..learning.dataset import Dataset, are_few_and_large
 from ..learning.growth.grow import FoldModel
 from ..learning.link import Link
 from .anova import decompose, levels_of
@@ -32,57 +31,92 @@ def stabilities(
         FoldModel(polynomials, rows.take(np.arange(0, len(rows), stride)))
         for (polynomials, rows), stride in zip(folds, strides, strict=True)
     ]
-    scores = partial(_t_statistics, samples, encoder, link)
-    found = {columns: float(stdtr(*pair)) for columns, pair in scores(False, True).items()}
-    if folds[0].held_out.groups is not None:
-        num_groups, num_rows = np.sum([(r.num_observations, len(r)) for _, r in samples], axis=0)
-        if are_few_and_large(num_groups, num_rows):
-            by_rows, by_groups = scores(True, False), scores(True, True)
-            for columns, value in found.items():
-                within = min(stdtr(*by_rows[columns]), ndtr(by_groups[columns][1]))
-                found[columns] = max(value, float(within))
+    has_few_groups = folds[0].held_out.groups is not None and are_few_and_large(
+        sum(rows.num_observations for _, rows in samples), sum(len(rows) for _, rows in samples)
+    )
+    overall = _GainTest(by_groups=True)
+    within_by_rows, within_by_groups = _GainTest(by_groups=False), _GainTest(by_groups=True)
+    within = (within_by_rows, within_by_groups) if has_few_groups else ()
+    for polynomials, rows in samples:
+        for test in (overall, *within):
+            test.start_fold(rows)
+        scores = np.column_stack([part.values(rows.packed, len(rows)) for part in polynomials])
+        predict = link or rows.predictions
+        residuals = predict(scores) - rows.targets
+        errors = _squares(residuals)
+        centred_errors = _squares(rows.within_groups(residuals)) if within else errors
+        for columns, values in _effects(FoldModel(polynomials, rows), encoder):
+            without = predict(scores - values) - rows.targets
+            overall.add(columns, rows.weights * (_squares(without) - errors))
+            if within:
+                gains = rows.weights * (_squares(rows.within_groups(without)) - centred_errors)
+                for test in within:
+                    test.add(columns, gains)
+
+    found = {columns: overall.confidence(columns) for columns in overall.moments}
+    for columns in within_by_rows.moments:
+        agreement = float(ndtr(within_by_groups.statistic(columns)))
+        found[columns] = max(found[columns], min(within_by_rows.confidence(columns), agreement))
     return found
 
 
-def _t_statistics(
-    folds: Sequence[FoldModel],
-    encoder: BitEncoder,
-    link: Link | None,
-    is_within: bool,
-    by_groups: bool,
-) -> dict[tuple[int, ...], tuple[float, float]]:
-    """Return the degrees of freedom, and each effect's mean gain over its standard error."""
-    # Over independent draws: the sums of their gains, of gains squared, and of gain times weight.
-    moments: dict[tuple[int, ...], Floats] = defaultdict(lambda: np.zeros(3))
-    num_draws = total_weight = squared_weights = 0.0
-    for polynomials, rows in folds:
+def _effects(fold: FoldModel, encoder: BitEncoder) -> Iterator[tuple[tuple[int, ...], Floats]]:
+    """Yield the columns of each effect of a fold's model, and its values on the held-out rows."""
+    polynomials, rows = fold
+    pruned, kept = encoder.keeping(np.concatenate([part.rules for part in polynomials]) // 3)
+    if not len(kept):
+        return
+    spectra = [part.renumbered(kept).spectrum(len(kept)) for part in polynomials]
+    _, parts = decompose(spectra, pruned.codes_)
+    levels = levels_of(rows.bits[:, kept], pruned.codes_, parts)
+    for part in parts:
+        yield part.columns, part.values(levels)
+
+
+def _squares(residuals: Floats) -> Floats:
+    return np.square(residuals).sum(axis=1)
+
+
+class _GainTest:
+    """A t test of each effect's mean gain, added up fold by fold. A fold without it gains 0.
+
+    Attributes:
+        moments: Over independent draws, each effect's sums of gains, of gains squared, and of gain
+            times weight.
+    """
+
+    def __init__(self, by_groups: bool) -> None:
+        self._by_groups = by_groups
+        self.moments: dict[tuple[int, ...], Floats] = defaultdict(lambda: np.zeros(3))
+        self._num_draws = self._total_weight = self._squared_weights = 0.0
+
+    def start_fold(self, rows: Dataset) -> None:
+        """Count the draws in these rows, which the next gains are for."""
         # A row that counts several observations is several draws, and a group's rows are one.
         counts = np.ones(len(rows)) if rows.counts is None else rows.observations.counts
-        is_grouped = rows.groups is not None and by_groups
-        units = rows.observations.groups if is_grouped else np.arange(len(rows))
-        weights = np.bincount(units, rows.weights / np.sqrt(counts))
-        num_draws += len(weights) + (counts - 1).sum()
-        total_weight += rows.weights.sum()
-        squared_weights += float(weights @ weights)
-        pruned, kept = encoder.keeping(np.concatenate([part.rules for part in polynomials]) // 3)
-        if not len(kept):
-            continue
-        spectra = [part.renumbered(kept).spectrum(len(kept)) for part in polynomials]
-        _, parts = decompose(spectra, pruned.codes_)
-        levels = levels_of(rows.bits[:, kept], pruned.codes_, parts)
-        scores = np.column_stack([part.values(rows.packed, len(rows)) for part in polynomials])
-        predict = link or rows.predictions
-        centred = rows.within_groups if is_within else np.asarray
-        errors = np.square(centred(predict(scores) - rows.targets)).sum(axis=1)
-        for part in parts:
-            without = centred(predict(scores - part.values(levels)) - rows.targets)
-            gains = rows.weights * (np.square(without).sum(axis=1) - errors)
-            draws = np.bincount(units, gains / np.sqrt(counts))
-            moments[part.columns] += gains.sum(), draws @ draws, draws @ weights
+        is_grouped = rows.groups is not None and self._by_groups
+        self._units: Indices = rows.observations.groups if is_grouped else np.arange(len(rows))
+        self._root_counts = np.sqrt(counts)
+        self._weights = self._by_draw(rows.weights)
+        self._num_draws += len(self._weights) + (counts - 1).sum()
+        self._total_weight += rows.weights.sum()
+        self._squared_weights += float(self._weights @ self._weights)
 
-    def statistic(gain: float, squares: float, products: float) -> float:
-        mean = gain / total_weight
-        variance = max(squares - 2 * mean * products + mean**2 * squared_weights, 1e-300)
-        return gain * math.sqrt((1 - 1 / num_draws) / variance)
+    def add(self, columns: tuple[int, ...], gains: Floats) -> None:
+        """Add an effect's weighted gain on each row of the fold."""
+        draws = self._by_draw(gains)
+        self.moments[columns] += gains.sum(), draws @ draws, draws @ self._weights
 
-    return {columns: (max(1, num_draws - 1), statistic(*sums)) for columns, sums in moments.items()}
+    def statistic(self, columns: tuple[int, ...]) -> float:
+        """Return an effect's mean gain over its standard error."""
+        gain, squares, products = self.moments[columns]
+        mean = gain / self._total_weight
+        variance = max(squares - 2 * mean * products + mean**2 * self._squared_weights, 1e-300)
+        return float(gain * math.sqrt((1 - 1 / self._num_draws) / variance))
+
+    def confidence(self, columns: tuple[int, ...]) -> float:
+        """Return Student's distribution function at that statistic."""
+        return float(stdtr(max(1, self._num_draws - 1), self.statistic(columns)))
+
+    def _by_draw(self, values: Floats) -> Floats:
+        return np.asarray(np.bincount(self._units, values / self._root_counts), np.float64)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from .._utils.arrays import Floats, Indices, Seed
 
 _FEW_INPUTS = 100
-_FEW_COPIES = 4
+FEW_COPIES = 4  # more equal rows than this may be separate observations
 _MAX_REPLICATES = 6
 _SOME_INPUTS, _MOST, _SPARSE = 0.05, 0.8, 0.05
 _MAX_UNITS, _TYPICAL_COUNT = 1000, 100
@@ -118,7 +118,7 @@ def observations(
         _NEARLY_ALL * num_pairs, num_inputs + 1, _FEW_INPUTS / 2
     )
     is_measured &= has_several.mean() > _SOME_INPUTS  # and not just a level of pooled categories
-    is_design = factor > _FEW_COPIES and coverage >= _NEARLY_ALL and num_inputs <= _FEW_INPUTS
+    is_design = factor > FEW_COPIES and coverage >= _NEARLY_ALL and num_inputs <= _FEW_INPUTS
     is_tiled = factor > 1 and not is_design
     # Correlated columns repeat inputs too. Unlike replicates, such draws are many and uneven, and
     # unlike copies their outcomes differ.
