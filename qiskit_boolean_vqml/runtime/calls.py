@@ -59,7 +59,7 @@ class Work:
             if plan is None or _shots(fresh) < _shots(plan):
                 plan, self.claims = fresh, []
         self.plan = plan
-        self._workload = workload = self.plan.copies.workload
+        workload = plan.copies.workload
         if budget is None or self.claims:
             texts = [settings.text(settings.shots(each.precision)) for each in workload.experiments]
         else:
@@ -91,8 +91,8 @@ class Work:
     def collect(self, journal: Journal, keys: list[int]) -> Measurement:
         """Take the results out of the journal, which must have them all."""
         settings, copies = self._settings, self.plan.copies
-        measurement = Measurement(self._workload)
-        for index, experiment in enumerate(self._workload.experiments):
+        measurement = Measurement(copies.workload)
+        for index, experiment in enumerate(copies.workload.experiments):
             if (by_fold := copies.numbers[index])[0]:
                 estimates = [
                     Estimates(

@@ -69,7 +69,7 @@ class _Sent(NamedTuple):
 class _Failure(NamedTuple):
     error: Exception
     may_pass: bool
-    refund: Cost = Cost()
+    correction: Cost = Cost()
 
 
 @dataclass
@@ -121,7 +121,7 @@ class Dispatcher:
                 elif errors or failures >= self.connection.max_retries or not failure.may_pass:
                     errors.append(failure.error)
                 else:
-                    call.spent += failure.refund
+                    call.spent += failure.correction
                     self.connection.pause(failures)
                     try:
                         self._submit_all(call, failures + 1)

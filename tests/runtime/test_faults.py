@@ -325,7 +325,7 @@ def test_the_services_own_fault_is_retried(api):
     assert run(api).jobs == 4
 
 
-@pytest.mark.parametrize("status", [400, 403, 409])
+@pytest.mark.parametrize("status", [400, 401, 403, 409])
 def test_a_refusal_is_not_repeated(api, status):
     api.faults["submit", 0] = [throw(RequestsApiError("no", status))] * 9
     with pytest.raises(IBMRuntimeError):
